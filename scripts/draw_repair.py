@@ -7,9 +7,9 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 
 import gym_restructure as gr
-from gym_restructure.episodes import Runner
+from gym_restructure.core.episodes import Runner
+from gym_restructure.core.policies import Actor
 from gym_restructure.experiments.scenarios import get_scenario
-from gym_restructure.policies import Actor
 
 STARTS = 40
 

@@ -13,11 +13,11 @@ import numpy as np
 from gymnasium.envs.toy_text.frozen_lake import MAPS
 
 import gym_restructure as gr
+from gym_restructure.core.episodes import Runner, success_test
+from gym_restructure.core.policies import Actor
+from gym_restructure.core.spaces import key_function
 from gym_restructure.envs.swing.task import discretise, pack_bins
-from gym_restructure.episodes import Runner, success_test
 from gym_restructure.experiments.scenarios import get_scenario
-from gym_restructure.policies import Actor
-from gym_restructure.spaces import key_function
 
 
 def car_energy(observation):

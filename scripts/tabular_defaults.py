@@ -3,8 +3,8 @@
 import gymnasium as gym
 import numpy as np
 
-from gym_restructure.episodes import Runner
-from gym_restructure.policies import Actor
+from gym_restructure.core.episodes import Runner
+from gym_restructure.core.policies import Actor
 from gym_restructure.tabular import DEFAULT_LS, MeanProfitSharingRule, ProfitSharingRule, QRule, TabularAgent
 
 RULES = {

@@ -13,11 +13,11 @@ from gymnasium import spaces
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gym_restructure.archive import Archive, atomic_write, open_archive, write_archive
+from gym_restructure.core.episodes import Runner
+from gym_restructure.core.policies import Actor
+from gym_restructure.core.spaces import Components, key_function, space_from_json, space_to_json
 from gym_restructure.descriptions import description_from_recipe, offered_description
-from gym_restructure.episodes import Runner
-from gym_restructure.policies import Actor
-from gym_restructure.spaces import Components, key_function, space_from_json, space_to_json
+from gym_restructure.io.archive import Archive, atomic_write, open_archive, write_archive
 
 NESTED = spaces.Dict(
     {

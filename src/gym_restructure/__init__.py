@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING, Any
 from gym_restructure import envs as envs
 
 if TYPE_CHECKING:
+    from gym_restructure.core.episodes import Episode as Episode
     from gym_restructure.descriptions import Description as Description
-    from gym_restructure.episodes import Episode as Episode
     from gym_restructure.experiments.comparing import compare as compare
+    from gym_restructure.failure import FailurePredicate as FailurePredicate
+    from gym_restructure.failure import GatedPolicy as GatedPolicy
+    from gym_restructure.failure import learn_failure as learn_failure
     from gym_restructure.loading import load as load
-    from gym_restructure.preconditions import FailurePredicate as FailurePredicate
-    from gym_restructure.preconditions import GatedPolicy as GatedPolicy
-    from gym_restructure.preconditions import learn_failure as learn_failure
     from gym_restructure.repairing import PatchedPolicy as PatchedPolicy
     from gym_restructure.repairing import RepairResult as RepairResult
     from gym_restructure.repairing import repair as repair
@@ -25,10 +25,10 @@ __version__ = "0.1.0"
 
 _HOMES = {
     "Description": "descriptions",
-    "Episode": "episodes",
-    "FailurePredicate": "preconditions",
-    "GatedPolicy": "preconditions",
-    "learn_failure": "preconditions",
+    "Episode": "core.episodes",
+    "FailurePredicate": "failure",
+    "GatedPolicy": "failure",
+    "learn_failure": "failure",
     "PatchedPolicy": "repairing",
     "RepairResult": "repairing",
     "repair": "repairing",

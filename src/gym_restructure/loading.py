@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 from gymnasium import Space
 
-from gym_restructure.archive import Archive, PathLike, is_archive, open_archive
+from gym_restructure.core.policies import Actor
 from gym_restructure.descriptions import Description, Features
-from gym_restructure.policies import Actor
-from gym_restructure.preconditions import FailurePredicate, GatedPolicy
-from gym_restructure.preconditions.networks import NETWORK, install_command, network_from_archive
-from gym_restructure.preconditions.saved import naming
+from gym_restructure.failure import FailurePredicate, GatedPolicy
+from gym_restructure.io.archive import Archive, PathLike, is_archive, open_archive
+from gym_restructure.io.networks import NETWORK, install_command, network_from_archive
+from gym_restructure.io.saved import naming
 
 ALGORITHMS = {
     "a2c": "stable_baselines3:A2C",

@@ -9,10 +9,10 @@ from corridor import Corridor, mend_after, never, walk
 from PIL import Image
 
 import gym_restructure as gr
-from gym_restructure.episodes import Episode
+from gym_restructure.core.episodes import Episode
+from gym_restructure.core.situations import Describer
 from gym_restructure.experiments import report_repair
 from gym_restructure.experiments.report.failure_map import failure_map
-from gym_restructure.preconditions.situations import Describer
 
 HOSTILE = '<script>alert("$\\x$")</script>'
 

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 from gym_restructure.cli import main
+from gym_restructure.core.episodes import Runner
+from gym_restructure.core.policies import Actor
 from gym_restructure.envs.blocks import BlocksWorldEnv
-from gym_restructure.episodes import Runner
 from gym_restructure.experiments.reproduce.restructuring_world import ChangedWorld, changed_env
-from gym_restructure.policies import Actor
 from gym_restructure.tabular import PAPER_PROFIT_SHARING, TabularAgent
 
 

@@ -20,8 +20,8 @@ from gym_restructure.ilp import (
     write_aleph,
     write_progol,
 )
-from gym_restructure.ilp.program import Program
 from gym_restructure.ilp.symmetry import with_shared_names
+from gym_restructure.prolog.program import Program
 
 DATA = Path(__file__).parents[1] / "data" / "ilp"
 

@@ -17,7 +17,7 @@ from gym_restructure.ilp import (
     parse_term,
     show,
 )
-from gym_restructure.ilp.terms import INFIX, PREFIX, make_list
+from gym_restructure.prolog.terms import INFIX, PREFIX, make_list
 
 atoms = st.one_of(
     st.sampled_from([*INFIX, *PREFIX, NIL, "a", "Box1", "it's", "\\", ".", "?", "|", "{}"]), st.text()

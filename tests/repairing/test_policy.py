@@ -13,8 +13,8 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
 
 import gym_restructure as gr
+from gym_restructure.core.situations import Describer
 from gym_restructure.ilp import parse_clauses
-from gym_restructure.preconditions.situations import Describer
 from gym_restructure.repairing.patch import LinearLearner, Patch
 
 SAVED = Path(__file__).parents[1] / "data" / "patched-policy-v1.zip"

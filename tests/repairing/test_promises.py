@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 from repair_worlds import Counted, Plane, blocks, lake, outcomes, stacker, zigzag
 
 import gym_restructure as gr
+from gym_restructure.core.episodes import Runner
+from gym_restructure.core.policies import Actor
 from gym_restructure.envs.blocks import all_states
-from gym_restructure.episodes import Runner
-from gym_restructure.policies import Actor
 
 
 @settings(max_examples=25)

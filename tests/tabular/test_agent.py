@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from tabular_helpers import Corridor, OneState, assert_same_agent
 
-from gym_restructure.archive import write_archive
+from gym_restructure.io.archive import write_archive
 from gym_restructure.tabular import LSRule, MeanProfitSharingRule, ProfitSharingRule, QRule, TabularAgent
 from gym_restructure.wrappers import PreconditionGateWrapper
 

@@ -27,8 +27,8 @@ from hazards import (
 )
 
 import gym_restructure as gr
-from gym_restructure.policies import Actor
-from gym_restructure.preconditions import routing
+from gym_restructure.core.policies import Actor
+from gym_restructure.failure import routing
 from gym_restructure.tabular import PAPER_PROFIT_SHARING, QRule, TabularAgent
 from gym_restructure.wrappers import PreconditionGateWrapper as Gate
 from gym_restructure.wrappers import gate

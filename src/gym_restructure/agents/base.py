@@ -15,8 +15,8 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, unwrap_vec_nor
 
 from gym_restructure.agents.idle import NEVER, count_idle_steps, idle_steps
 from gym_restructure.agents.lanes import Lanes, LocalLanes
-from gym_restructure.archive import Archive, PathLike, open_archive, write_archive
-from gym_restructure.spaces import check_count
+from gym_restructure.core.spaces import check_count
+from gym_restructure.io.archive import Archive, PathLike, open_archive, write_archive
 from gym_restructure.tabular import Rule, TabularAgent
 from gym_restructure.tabular.agent import KIND
 from gym_restructure.tabular.driver import Driver

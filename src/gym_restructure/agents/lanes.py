@@ -8,8 +8,8 @@ import numpy as np
 from gymnasium import spaces
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 
-from gym_restructure.policies import mask_reader
-from gym_restructure.spaces import unbatch
+from gym_restructure.core.policies import mask_reader
+from gym_restructure.core.spaces import unbatch
 from gym_restructure.tabular.learner import Learner
 from gym_restructure.tabular.trace import Trace
 

@@ -43,11 +43,11 @@ def repair(
 ) -> None:
     """Find where a policy fails in a changed env, and patch it with a few rules."""
     from gym_restructure import repairing
-    from gym_restructure.archive import check_writable
-    from gym_restructure.episodes import Runner
+    from gym_restructure.core.episodes import Runner
     from gym_restructure.experiments.comparison_file import earns
     from gym_restructure.experiments.own_scenario import make_by_id
     from gym_restructure.experiments.references import References
+    from gym_restructure.io.archive import check_writable
 
     if more_kwargs and not env_kwargs:
         raise ValueError(f"Unexpected argument {more_kwargs[0]!r}: the env's arguments follow --env-kwargs.")
@@ -91,7 +91,7 @@ def repair(
 
 def _target(out: Path | None, policy: str) -> Path:
     """Where to save the repair. It may replace an earlier repair, and no other file."""
-    from gym_restructure.archive import check_writable, open_archive
+    from gym_restructure.io.archive import check_writable, open_archive
 
     numbered = (Path(f"repair-{number}.zip" if number > 1 else "repair.zip") for number in itertools.count(1))
     target = check_writable(out or next(path for path in numbered if not path.exists()))

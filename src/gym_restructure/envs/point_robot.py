@@ -8,7 +8,7 @@ import numpy as np
 from gymnasium import spaces
 from numpy.typing import NDArray
 
-from gym_restructure.spaces import check_discrete_action
+from gym_restructure.core.spaces import check_discrete_action
 
 STRIDE = 0.08
 MOVES = ((STRIDE, 0.0), (-STRIDE, 0.0), (0.0, STRIDE), (0.0, -STRIDE))

@@ -7,8 +7,8 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from gym_restructure.archive import PathLike
-from gym_restructure.episodes import Runner
+from gym_restructure.core.episodes import Runner
+from gym_restructure.core.spaces import check_count
 from gym_restructure.experiments.comparison import OUTPUTS, SHARE_OF_BEST, Comparison, record_from
 from gym_restructure.experiments.comparison_file import read_comparison_file
 from gym_restructure.experiments.isolation import isolated
@@ -27,7 +27,7 @@ from gym_restructure.experiments.runs import PER_DOUBLING, Method, default_stop,
 from gym_restructure.experiments.scenarios import Scenario, get_scenario
 from gym_restructure.experiments.scoring import Scorer, held_out_starts
 from gym_restructure.experiments.settings import describe, versions
-from gym_restructure.spaces import check_count
+from gym_restructure.io.archive import PathLike
 
 DEFAULT_SEEDS = 10
 MAX_SEEDS = 10_000

@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gym_restructure.archive import PathLike
 from gym_restructure.experiments.jobs import Result, stored_jobs
 from gym_restructure.experiments.runs import Checkpoint, RunRecord
 from gym_restructure.experiments.statistics import Estimate, estimate, interquartile_mean
 from gym_restructure.experiments.tables import json_text, markdown_table, write_csv, write_text
+from gym_restructure.io.archive import PathLike
 
 SHARE_OF_BEST = 0.95
 """With no target, a run has recovered at this share of the best final success of any method."""

@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from gym_restructure.episodes import Episode
+from gym_restructure.core.episodes import Episode
 from gym_restructure.experiments.own_scenario import make_by_id, policy_source
 from gym_restructure.experiments.references import References
 from gym_restructure.experiments.scenarios import Scenario, get_scenario

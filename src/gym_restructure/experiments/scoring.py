@@ -10,7 +10,7 @@ from gymnasium import spaces
 from gymnasium.vector.utils import concatenate, create_empty_array
 from numpy.typing import NDArray
 
-from gym_restructure.episodes import (
+from gym_restructure.core.episodes import (
     MAX_EPISODE_STEPS,
     Episode,
     Runner,
@@ -18,8 +18,8 @@ from gym_restructure.episodes import (
     kept_observation,
     success_test,
 )
-from gym_restructure.policies import Actor, Mask, check_spaces, mask_reader
-from gym_restructure.spaces import key_function
+from gym_restructure.core.policies import Actor, Mask, check_spaces, mask_reader
+from gym_restructure.core.spaces import key_function
 
 SIDE_BY_SIDE = 50
 """Episodes that share one call of `predict`. A network takes about as long for 50 observations as for one."""

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from gym_restructure.archive import atomic_write
+from gym_restructure.io.archive import atomic_write
 
 Rows = Sequence[Mapping[str, Any]]
 

@@ -6,11 +6,11 @@ from typing import Any
 
 from gym_restructure.ilp.head import Head
 from gym_restructure.ilp.modes import NUMBER, Mode, Slot
-from gym_restructure.ilp.program import NO_FACTS, Row, picker
-from gym_restructure.ilp.query import ALL_ANSWERS
 from gym_restructure.ilp.relations import Relation
 from gym_restructure.ilp.scoring import Scorer
-from gym_restructure.ilp.terms import Struct, Term, Var, is_ground, signature, substitute
+from gym_restructure.prolog.program import NO_FACTS, Row, picker
+from gym_restructure.prolog.query import ALL_ANSWERS
+from gym_restructure.prolog.terms import Struct, Term, Var, is_ground, signature, substitute
 
 MAX_LITERALS = 2000
 """Deeper layers of a bottom clause are cut off here."""

@@ -7,8 +7,8 @@ from numpy.typing import NDArray
 
 from gym_restructure.ilp.head import Head
 from gym_restructure.ilp.modes import NUMBER, Mode, Slot
-from gym_restructure.ilp.terms import Struct, Term, Var, arguments, substitute
 from gym_restructure.ilp.thresholds import Box, as_number
+from gym_restructure.prolog.terms import Struct, Term, Var, arguments, substitute
 
 _VALUE = Var("Value")
 

@@ -8,8 +8,8 @@ from itertools import repeat
 from operator import and_, itemgetter
 
 from gym_restructure.ilp.bitsets import union
-from gym_restructure.ilp.program import Row, picker
 from gym_restructure.ilp.relations import Relation, Table
+from gym_restructure.prolog.program import Row, picker
 
 _CACHE_BYTES = 200 * 2**20
 

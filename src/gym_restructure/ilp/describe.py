@@ -8,8 +8,8 @@ from gym_restructure.ilp import bitsets
 from gym_restructure.ilp.examples import Dataset
 from gym_restructure.ilp.head import Head
 from gym_restructure.ilp.modes import Mode, Slot
-from gym_restructure.ilp.program import Program
-from gym_restructure.ilp.terms import Clause, Struct, Term, arguments, substitute, tidy
+from gym_restructure.prolog.program import Program
+from gym_restructure.prolog.terms import Clause, Struct, Term, arguments, substitute, tidy
 
 
 class Describer:

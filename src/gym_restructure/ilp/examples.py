@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gym_restructure.ilp import bitsets
-from gym_restructure.ilp.floats import marked, need_marks
-from gym_restructure.ilp.program import Row, Situation, index_situation
-from gym_restructure.ilp.terms import Signature, Struct, Term, arguments, is_ground, show, signature
+from gym_restructure.prolog.floats import marked, need_marks
+from gym_restructure.prolog.program import Row, Situation, index_situation
+from gym_restructure.prolog.terms import Signature, Struct, Term, arguments, is_ground, show, signature
 
 
 class Readings(NamedTuple):

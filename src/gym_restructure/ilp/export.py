@@ -10,7 +10,7 @@ from gym_restructure.ilp.loader import ALEPH_NAMES
 from gym_restructure.ilp.modes import Mode
 from gym_restructure.ilp.problem import implied_settings
 from gym_restructure.ilp.settings import Settings
-from gym_restructure.ilp.terms import Clause, Struct, Term, arguments, leaves, show, signature, substitute
+from gym_restructure.prolog.terms import Clause, Struct, Term, arguments, leaves, show, signature, substitute
 
 
 def _flatten(

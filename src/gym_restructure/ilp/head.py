@@ -5,10 +5,10 @@ from typing import Any
 from gym_restructure.ilp import bitsets
 from gym_restructure.ilp.examples import Dataset
 from gym_restructure.ilp.modes import Mode, Slot
-from gym_restructure.ilp.program import Program, Row, picker
-from gym_restructure.ilp.query import Query
 from gym_restructure.ilp.relations import DerivedRelation, Relation, StoredRelation
-from gym_restructure.ilp.terms import (
+from gym_restructure.prolog.program import Program, Row, picker
+from gym_restructure.prolog.query import Query
+from gym_restructure.prolog.terms import (
     Signature,
     Struct,
     Term,

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from gym_restructure.ilp.terms import Clause
+from gym_restructure.prolog.terms import Clause
 
 
 class Rule(NamedTuple):

@@ -13,20 +13,20 @@ from gym_restructure.ilp.columns import Columns
 from gym_restructure.ilp.components import Cache, Component
 from gym_restructure.ilp.describe import Describer
 from gym_restructure.ilp.examples import Dataset, Example
-from gym_restructure.ilp.floats import marked, unmarked
 from gym_restructure.ilp.head import Head
 from gym_restructure.ilp.hypothesis import Hypothesis, Rule
 from gym_restructure.ilp.lattice import Lattice
 from gym_restructure.ilp.memory import collector_paused
 from gym_restructure.ilp.modes import Mode
-from gym_restructure.ilp.program import Program
 from gym_restructure.ilp.scoring import Scorer
 from gym_restructure.ilp.search import Search
 from gym_restructure.ilp.settings import Settings
 from gym_restructure.ilp.symmetry import with_shared_names
-from gym_restructure.ilp.terms import Clause, Var, show, signature, tidy
 from gym_restructure.ilp.thresholds import Box, BoxFitter
 from gym_restructure.ilp.windowing import distinct_numbers, learn_in_windows
+from gym_restructure.prolog.floats import marked, unmarked
+from gym_restructure.prolog.program import Program
+from gym_restructure.prolog.terms import Clause, Var, show, signature, tidy
 
 _MANY_EXAMPLES = 5000
 _PATIENCE = 20  # After this many seeds in a row give no rule, ever fewer of the rest are tried.

@@ -7,9 +7,9 @@ from typing import Any
 
 from gym_restructure.ilp.examples import Example
 from gym_restructure.ilp.modes import Mode, mode_from_term
-from gym_restructure.ilp.parser import Reader, is_declaration
 from gym_restructure.ilp.settings import Settings
-from gym_restructure.ilp.terms import (
+from gym_restructure.prolog.parser import Reader, is_declaration
+from gym_restructure.prolog.terms import (
     CONS,
     INFIX,
     NIL,

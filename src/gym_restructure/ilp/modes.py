@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from gym_restructure.ilp.parser import Reader
-from gym_restructure.ilp.terms import Struct, Term, Var, leaves, map_leaves, show, signature, substitute
+from gym_restructure.prolog.parser import Reader
+from gym_restructure.prolog.terms import Struct, Term, Var, leaves, map_leaves, show, signature, substitute
 
 NUMBER = "number"
 """The type whose values get learned thresholds."""

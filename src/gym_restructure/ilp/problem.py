@@ -11,7 +11,7 @@ from gym_restructure.ilp.loader import Loader, as_example, open_reader
 from gym_restructure.ilp.memory import collector_paused
 from gym_restructure.ilp.modes import NUMBER, Mode, Slot
 from gym_restructure.ilp.settings import Settings
-from gym_restructure.ilp.terms import (
+from gym_restructure.prolog.terms import (
     Clause,
     Signature,
     Struct,

@@ -13,9 +13,9 @@ from operator import itemgetter, or_
 from typing import TYPE_CHECKING
 
 from gym_restructure.ilp import bitsets
-from gym_restructure.ilp.program import NO_FACTS, Row, picker
-from gym_restructure.ilp.query import ALL_ANSWERS, Query
-from gym_restructure.ilp.terms import (
+from gym_restructure.prolog.program import NO_FACTS, Row, picker
+from gym_restructure.prolog.query import ALL_ANSWERS, Query
+from gym_restructure.prolog.terms import (
     Struct,
     Term,
     Var,

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from operator import itemgetter
 
 from gym_restructure.ilp.examples import Example
-from gym_restructure.ilp.library import CORE
 from gym_restructure.ilp.modes import Mode, Slot
-from gym_restructure.ilp.program import Program, picker
-from gym_restructure.ilp.terms import Struct, Term, Var, arguments, leaves
+from gym_restructure.prolog.library import CORE
+from gym_restructure.prolog.program import Program, picker
+from gym_restructure.prolog.terms import Struct, Term, Var, arguments, leaves
 
 _BLIND_TO_NAMES = {key for key in CORE if not key[0].startswith("@")}
 

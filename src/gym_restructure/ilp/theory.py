@@ -4,11 +4,11 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from gym_restructure.ilp.examples import Example
-from gym_restructure.ilp.floats import marked, unmarked
-from gym_restructure.ilp.library import CORE
-from gym_restructure.ilp.program import Program, Row, Situation, index_situation
-from gym_restructure.ilp.query import ALL_ANSWERS, Query
-from gym_restructure.ilp.terms import (
+from gym_restructure.prolog.floats import marked, unmarked
+from gym_restructure.prolog.library import CORE
+from gym_restructure.prolog.program import Program, Row, Situation, index_situation
+from gym_restructure.prolog.query import ALL_ANSWERS, Query
+from gym_restructure.prolog.terms import (
     Clause,
     Signature,
     Struct,

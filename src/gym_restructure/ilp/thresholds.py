@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from gym_restructure.ilp import bitsets
 from gym_restructure.ilp.scoring import Scorer
-from gym_restructure.ilp.terms import Term
+from gym_restructure.prolog.terms import Term
 
 Side = tuple[int, bool]
 """A column, and whether the bound on it is an upper one."""

@@ -9,9 +9,9 @@ import numpy as np
 from gymnasium import spaces
 from numpy.typing import NDArray
 
+from gym_restructure.core.policies import Mask
+from gym_restructure.core.situations import Describer
 from gym_restructure.ilp import Struct, Term, show
-from gym_restructure.policies import Mask
-from gym_restructure.preconditions.situations import Describer
 
 MAX_CHOICES = 10_000
 

@@ -6,7 +6,7 @@ from collections.abc import Hashable, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from gym_restructure.episodes import Episode
+from gym_restructure.core.episodes import Episode
 
 FADE = 0.7
 """The share of a step's blame that falls on the step before it."""

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from gym_restructure.core.features import OLD_ACTION
+from gym_restructure.core.words import body_in_words
 from gym_restructure.ilp import Clause, Struct, Term, Var, show
-from gym_restructure.ilp.terms import substitute
-from gym_restructure.preconditions.features import OLD_ACTION
-from gym_restructure.preconditions.words import body_in_words
+from gym_restructure.prolog.terms import substitute
 from gym_restructure.repairing.lab import Lab
 from gym_restructure.repairing.patch import LEARNER, Patch, instead
 

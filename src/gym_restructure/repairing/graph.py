@@ -5,11 +5,11 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from typing import Any
 
-from gym_restructure.episodes import Episode
-from gym_restructure.policies import Mask
+from gym_restructure.core.episodes import Episode
+from gym_restructure.core.policies import Mask
+from gym_restructure.core.spaces import key_function
 from gym_restructure.repairing.blame import blame
 from gym_restructure.repairing.patch import digest
-from gym_restructure.spaces import key_function
 
 
 @dataclass(eq=False)

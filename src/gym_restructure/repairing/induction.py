@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from gym_restructure import ilp
+from gym_restructure.core.features import STATE
+from gym_restructure.core.policies import Mask
+from gym_restructure.core.words import readable
 from gym_restructure.ilp import Clause, Mode, Slot, Struct, Term, Var
-from gym_restructure.policies import Mask
-from gym_restructure.preconditions.features import STATE
-from gym_restructure.preconditions.words import readable
 from gym_restructure.repairing.graph import Node
 from gym_restructure.repairing.lab import Lab
 from gym_restructure.repairing.patch import Patch, instead

@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from gym_restructure.episodes import Episode, Runner, Success
-from gym_restructure.policies import Actor, Mask
-from gym_restructure.preconditions.situations import Describer
+from gym_restructure.core.episodes import Episode, Runner, Success
+from gym_restructure.core.policies import Actor, Mask
+from gym_restructure.core.situations import Describer
+from gym_restructure.core.spaces import Components, key_function
 from gym_restructure.repairing.actions import Actions
 from gym_restructure.repairing.graph import Graph, Node
 from gym_restructure.repairing.patch import Patch, Patcher
-from gym_restructure.spaces import Components, key_function
 
 Situation = tuple[Any, Any, Mask | None]
 """An observation, the old policy's action there, and the mask."""

@@ -7,10 +7,11 @@ from typing import Any
 
 import gymnasium as gym
 
+from gym_restructure.core.episodes import Runner, Success, success_test
+from gym_restructure.core.policies import check_spaces
+from gym_restructure.core.situations import Describer
+from gym_restructure.core.spaces import check_count
 from gym_restructure.descriptions import Description, Features
-from gym_restructure.episodes import Runner, Success, success_test
-from gym_restructure.policies import check_spaces
-from gym_restructure.preconditions.situations import Describer
 from gym_restructure.repairing.continuous.detours import try_detours
 from gym_restructure.repairing.continuous.imagination import can_imagine
 from gym_restructure.repairing.continuous.learner import train_learner
@@ -26,7 +27,6 @@ from gym_restructure.repairing.policy import PatchedPolicy
 from gym_restructure.repairing.result import RepairResult, Status, SuccessRate
 from gym_restructure.repairing.rewiring import rewire
 from gym_restructure.repairing.verification import Verifier
-from gym_restructure.spaces import check_count
 
 FIRST_WORK, LATER_WORK = 24e6, 12e6
 """In imagined steps, of which a core does about two million a second."""

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gym_restructure.core.features import OLD_ACTION, ComponentFeatures
+from gym_restructure.core.words import SITUATION_VARIABLE
 from gym_restructure.ilp import Clause, Struct, Term, Var
-from gym_restructure.preconditions.features import OLD_ACTION, ComponentFeatures
-from gym_restructure.preconditions.words import SITUATION_VARIABLE
 from gym_restructure.repairing.lab import Lab
 from gym_restructure.repairing.patch import LEARNER, LinearLearner, Patch, instead
 

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gym_restructure.core.policies import Mask
+from gym_restructure.core.situations import SITUATION, Describer
+from gym_restructure.core.spaces import key_function
 from gym_restructure.ilp import Clause, Struct, Term, Theory, Var
-from gym_restructure.policies import Mask
-from gym_restructure.preconditions.situations import SITUATION, Describer
 from gym_restructure.repairing.actions import Actions
-from gym_restructure.spaces import key_function
 
 MAX_CHAIN = 100
 LEARNER = "learner"

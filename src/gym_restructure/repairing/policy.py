@@ -6,15 +6,15 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from gym_restructure.archive import Archive, PathLike, write_archive
+from gym_restructure.core.episodes import kept_observation
+from gym_restructure.core.policies import Mask
+from gym_restructure.core.situations import Describer
+from gym_restructure.core.stepwise import ComposedPolicy
 from gym_restructure.descriptions import Description, Features
-from gym_restructure.episodes import kept_observation
 from gym_restructure.ilp import parse_clauses
-from gym_restructure.ilp.terms import signature
-from gym_restructure.policies import Mask
-from gym_restructure.preconditions.composed import ComposedPolicy
-from gym_restructure.preconditions.fingerprint import Fingerprint
-from gym_restructure.preconditions.situations import Describer
+from gym_restructure.io.archive import Archive, PathLike, write_archive
+from gym_restructure.io.fingerprint import Fingerprint
+from gym_restructure.prolog.terms import signature
 from gym_restructure.repairing.actions import Actions
 from gym_restructure.repairing.patch import LinearLearner, Patch, Patcher
 

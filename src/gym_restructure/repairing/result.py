@@ -6,8 +6,8 @@ from typing import Any, Literal
 
 from scipy.special import betaincinv
 
-from gym_restructure.episodes import Episode, Success
-from gym_restructure.preconditions.situations import Describer
+from gym_restructure.core.episodes import Episode, Success
+from gym_restructure.core.situations import Describer
 from gym_restructure.repairing.policy import PatchedPolicy
 
 Status = Literal["repaired", "improved", "nothing broken", "nothing helped"]

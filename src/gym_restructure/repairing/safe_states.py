@@ -2,7 +2,7 @@
 
 import math
 
-from gym_restructure.episodes import Episode
+from gym_restructure.core.episodes import Episode
 from gym_restructure.repairing.graph import Node
 from gym_restructure.repairing.lab import Lab, Trial
 

@@ -8,8 +8,8 @@ import numpy as np
 from gymnasium import Space
 from numpy.typing import NDArray
 
-from gym_restructure.archive import Archive, PathLike, open_archive, write_archive
-from gym_restructure.spaces import check_count, is_batch, space_from_json, space_to_json, unbatch
+from gym_restructure.core.spaces import check_count, is_batch, space_from_json, space_to_json, unbatch
+from gym_restructure.io.archive import Archive, PathLike, open_archive, write_archive
 from gym_restructure.tabular import storage
 from gym_restructure.tabular.driver import Driver
 from gym_restructure.tabular.learner import Learner

@@ -6,8 +6,8 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from gym_restructure.episodes import MAX_EPISODE_STEPS
-from gym_restructure.policies import mask_reader
+from gym_restructure.core.episodes import MAX_EPISODE_STEPS
+from gym_restructure.core.policies import mask_reader
 from gym_restructure.tabular.columns import forward
 from gym_restructure.tabular.jit import compile_for
 from gym_restructure.tabular.learner import Learner, Outcomes

@@ -9,7 +9,7 @@ import numpy as np
 from gymnasium import Space, spaces
 from numpy.typing import NDArray
 
-from gym_restructure.spaces import check_discrete_action
+from gym_restructure.core.spaces import check_discrete_action
 from gym_restructure.tabular.columns import shared, unshared
 from gym_restructure.tabular.observations import Key, Keys
 from gym_restructure.tabular.routines import routines_for

@@ -5,7 +5,7 @@ from math import isfinite
 from numbers import Real
 from typing import Any, get_args
 
-from gym_restructure.spaces import check_count
+from gym_restructure.core.spaces import check_count
 from gym_restructure.tabular.profit_sharing import MeanProfitSharingRule, ProfitSharingRule
 from gym_restructure.tabular.q_learning import LSRule, QRule
 from gym_restructure.tabular.table import Table

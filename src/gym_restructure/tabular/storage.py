@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gym_restructure.spaces import check_count
+from gym_restructure.core.spaces import check_count
 from gym_restructure.tabular.columns import column, shared
 from gym_restructure.tabular.learner import Learner
 from gym_restructure.tabular.table import (

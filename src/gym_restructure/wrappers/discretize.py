@@ -9,7 +9,7 @@ import gymnasium as gym
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from gym_restructure.spaces import check_count
+from gym_restructure.core.spaces import check_count
 
 MAX_BINS = 1_000_000
 WIDEST_RANGE = 1e30

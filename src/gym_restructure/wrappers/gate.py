@@ -9,14 +9,14 @@ import numpy as np
 from gymnasium import spaces
 from gymnasium.utils import RecordConstructorArgs
 
-from gym_restructure.archive import PathLike
+from gym_restructure.core.episodes import MAX_EPISODE_STEPS
+from gym_restructure.core.policies import Mask
+from gym_restructure.core.spaces import check_discrete_action
 from gym_restructure.descriptions import Description, Features
-from gym_restructure.episodes import MAX_EPISODE_STEPS
+from gym_restructure.failure import FailurePredicate
+from gym_restructure.failure.routing import Failure, Route, Router
+from gym_restructure.io.archive import PathLike
 from gym_restructure.loading import load_policy
-from gym_restructure.policies import Mask
-from gym_restructure.preconditions import FailurePredicate
-from gym_restructure.preconditions.routing import Failure, Route, Router
-from gym_restructure.spaces import check_discrete_action
 from gym_restructure.wrappers.recording import live, recorded
 
 Step = tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gym_restructure.spaces import check_count
+from gym_restructure.core.spaces import check_count
 
 STEP_REWARD = -1.0
 GOAL_REWARD = 10.0

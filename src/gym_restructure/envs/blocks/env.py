@@ -7,11 +7,11 @@ import gymnasium as gym
 import numpy as np
 from numpy.typing import NDArray
 
+from gym_restructure.core.spaces import check_count, check_discrete_action
 from gym_restructure.envs.blocks.description import blocks_description
 from gym_restructure.envs.blocks.drawing import draw_frame, draw_text
 from gym_restructure.envs.blocks.dynamics import Blocks, block_names, new_world, towers
 from gym_restructure.envs.window import Window
-from gym_restructure.spaces import check_count, check_discrete_action
 
 Observation = NDArray[np.int64]
 

@@ -10,12 +10,12 @@ import numpy as np
 from gymnasium import spaces
 from numpy.typing import NDArray
 
+from gym_restructure.core.spaces import check_discrete_action
 from gym_restructure.envs.swing import task
 from gym_restructure.envs.swing.dynamics import STATE_SIZE, Outcome, Swing
 from gym_restructure.envs.swing.physics import Array, pack_robot
 from gym_restructure.envs.swing.robot import STEP_SECONDS, TOP_SPEED, Robot, State
 from gym_restructure.envs.window import Window
-from gym_restructure.spaces import check_discrete_action
 
 
 class Engine(Protocol):

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from gym_restructure.spaces import check_count
+from gym_restructure.core.spaces import check_count
 
 ACTIONS = ("bend", "extend", "hold")
 N_ACTIONS = len(ACTIONS)

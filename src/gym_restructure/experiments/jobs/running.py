@@ -5,12 +5,12 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from gym_restructure.archive import PathLike
 from gym_restructure.experiments.jobs.job import Failure, Job, Result
 from gym_restructure.experiments.jobs.store import already_stored, store
 from gym_restructure.experiments.jobs.workers import Workers
 from gym_restructure.experiments.progress import progress
 from gym_restructure.experiments.settings import describe
+from gym_restructure.io.archive import PathLike
 
 
 class JobsFailed(RuntimeError):

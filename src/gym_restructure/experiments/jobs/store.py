@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from gym_restructure.archive import Archive, PathLike, open_archive, write_archive
 from gym_restructure.experiments.jobs.job import Result, Stored
 from gym_restructure.experiments.settings import first_difference
+from gym_restructure.io.archive import Archive, PathLike, open_archive, write_archive
 
 
 def check_folder(out: PathLike, setting: str, outputs: Iterable[str]) -> list[Stored]:

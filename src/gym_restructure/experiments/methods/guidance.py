@@ -6,7 +6,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from gym_restructure.policies import Actor, mask_reader
+from gym_restructure.core.policies import Actor, mask_reader
 
 Schedule = Callable[[int, int, np.random.Generator], bool]
 """Whether the old policy acts, given the step of this episode and the length of the last one."""

@@ -8,9 +8,9 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
-from gym_restructure.episodes import Episode
+from gym_restructure.core.episodes import Episode
+from gym_restructure.core.spaces import Components
 from gym_restructure.experiments.runs import Run
-from gym_restructure.spaces import Components
 from gym_restructure.tabular import LSRule, MeanProfitSharingRule, QRule, TabularAgent
 
 RULES = {"q-learning": QRule, "ls-q": LSRule, "profit-sharing": MeanProfitSharingRule}

@@ -7,8 +7,9 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from gym_restructure.archive import PathLike
-from gym_restructure.episodes import Runner, success_test
+from gym_restructure.core.episodes import Runner, success_test
+from gym_restructure.core.policies import Actor
+from gym_restructure.core.situations import Describer
 from gym_restructure.experiments.comparison import HOW_TO_READ, Comparison
 from gym_restructure.experiments.figures import new_figure, plot_band, png_bytes
 from gym_restructure.experiments.isolation import isolated
@@ -20,8 +21,7 @@ from gym_restructure.experiments.scenarios import Scenario
 from gym_restructure.experiments.scoring import held_out_starts
 from gym_restructure.experiments.statistics import interquartile_mean
 from gym_restructure.experiments.tables import json_text, write_text
-from gym_restructure.policies import Actor
-from gym_restructure.preconditions.situations import Describer
+from gym_restructure.io.archive import PathLike
 
 STEPS_FOR_THE_MAP = 5_000
 _CURVES_CAPTION = (

@@ -6,14 +6,14 @@ from typing import Any, NamedTuple
 
 from matplotlib.figure import Figure
 
-from gym_restructure.archive import atomic_write
-from gym_restructure.episodes import Episode, Runner, Success
+from gym_restructure.core.episodes import Episode, Runner, Success
+from gym_restructure.core.situations import Describer
 from gym_restructure.experiments.errors import one_line
 from gym_restructure.experiments.figures import save_figure
 from gym_restructure.experiments.report import page
 from gym_restructure.experiments.report.failure_map import Judged, failure_map
 from gym_restructure.experiments.report.filming import before_and_after, drawing, endings
-from gym_restructure.preconditions.situations import Describer
+from gym_restructure.io.archive import atomic_write
 
 
 class Mended(NamedTuple):

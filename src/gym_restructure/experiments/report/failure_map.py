@@ -11,9 +11,9 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
 
-from gym_restructure.episodes import Episode
+from gym_restructure.core.episodes import Episode
+from gym_restructure.core.situations import Describer
 from gym_restructure.experiments.figures import COLOURS, as_text, new_figure
-from gym_restructure.preconditions.situations import Describer
 
 Judged = Sequence[tuple[Episode, bool]]
 

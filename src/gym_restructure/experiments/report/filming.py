@@ -11,10 +11,10 @@ import numpy as np
 from matplotlib.figure import Figure
 from PIL import Image, ImageDraw, ImageFont
 
-from gym_restructure.episodes import Episode, Runner, Success
+from gym_restructure.core.episodes import Episode, Runner, Success
+from gym_restructure.core.spaces import key_function
 from gym_restructure.experiments.figures import new_figure
 from gym_restructure.experiments.report.failure_map import Judged
-from gym_restructure.spaces import key_function
 
 MOST_FRAMES = 80
 MOST_ENDINGS = 4

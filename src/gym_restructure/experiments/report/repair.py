@@ -8,15 +8,15 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from gym_restructure.archive import PathLike
-from gym_restructure.episodes import Runner
+from gym_restructure.core.episodes import Runner
+from gym_restructure.core.policies import Actor
 from gym_restructure.experiments.figures import COLOURS, new_figure
 from gym_restructure.experiments.report import page
 from gym_restructure.experiments.report.evidence import Mended, evidence, saved_image
 from gym_restructure.experiments.scoring import held_out_starts
 from gym_restructure.experiments.settings import versions
 from gym_restructure.experiments.tables import json_text, write_text
-from gym_restructure.policies import Actor
+from gym_restructure.io.archive import PathLike
 from gym_restructure.repairing import RepairResult, SuccessRate
 
 MOST_STAGES = 4

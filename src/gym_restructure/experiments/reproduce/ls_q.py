@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from gym_restructure.core.spaces import check_count
 from gym_restructure.envs.swing.env import has_pybullet
 from gym_restructure.experiments.figures import save_figure
 from gym_restructure.experiments.jobs import Job, Workers, check_folder, run_jobs
@@ -24,7 +25,6 @@ from gym_restructure.experiments.reproduce.ls_q_trials import (
 )
 from gym_restructure.experiments.statistics import estimate
 from gym_restructure.experiments.tables import json_text, markdown_table, write_csv, write_text
-from gym_restructure.spaces import check_count
 from gym_restructure.tabular import PAPER_LS, PAPER_Q, LSRule, QRule
 
 # The best of each kind that scripts/ls_q_tuning.py finds, on other seeds.

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gym_restructure.core.spaces import check_count
 from gym_restructure.experiments.figures import new_figure, plot_band, save_figure
 from gym_restructure.experiments.jobs import Job, Result, Workers, check_folder, run_jobs
 from gym_restructure.experiments.reproduce import Reproduction
@@ -12,7 +13,6 @@ from gym_restructure.experiments.reproduce.restructuring_trial import EXAMPLES, 
 from gym_restructure.experiments.settings import versions
 from gym_restructure.experiments.statistics import estimate
 from gym_restructure.experiments.tables import json_text, markdown_table, write_csv, write_text
-from gym_restructure.spaces import check_count
 
 TRIALS = 10
 EPISODES_BEFORE = 100_000

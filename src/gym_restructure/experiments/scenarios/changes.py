@@ -7,7 +7,7 @@ from typing import Any
 import gymnasium as gym
 from gymnasium.envs.toy_text.frozen_lake import MAPS
 
-from gym_restructure.episodes import Episode
+from gym_restructure.core.episodes import Episode
 
 UPRIGHT_ANGLE = 0.5
 UPRIGHT_STEPS = 20

@@ -7,7 +7,7 @@ import numpy as np
 from gymnasium import spaces
 from numpy.typing import NDArray
 
-from gym_restructure.spaces import check_discrete_action
+from gym_restructure.core.spaces import check_discrete_action
 
 _TURN_LEFT_TURN_RIGHT_FORWARD = 3
 

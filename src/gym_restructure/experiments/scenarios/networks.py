@@ -8,10 +8,10 @@ from typing import Any
 
 import gymnasium as gym
 
-from gym_restructure.archive import Archive, PathLike, open_archive, write_archive
 from gym_restructure.experiments.isolation import isolated
 from gym_restructure.experiments.methods.networks import algorithm_named, get_weights, set_weights
 from gym_restructure.experiments.scenarios.scenario import EnvFactory
+from gym_restructure.io.archive import Archive, PathLike, open_archive, write_archive
 
 _KIND = "network weights"
 

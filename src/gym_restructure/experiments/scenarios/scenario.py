@@ -6,10 +6,10 @@ from typing import Any
 
 import gymnasium as gym
 
+from gym_restructure.core.episodes import Success
+from gym_restructure.core.spaces import check_count
 from gym_restructure.descriptions import Description, Features
-from gym_restructure.episodes import Success
 from gym_restructure.experiments.methods import METHODS
-from gym_restructure.spaces import check_count
 
 EnvFactory = Callable[..., gym.Env[Any, Any]]
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from gym_restructure.policies import Mask
+from gym_restructure.core.policies import Mask
 from gym_restructure.repairing.blame import blame
 from gym_restructure.repairing.induction import EXACT, Lesson, induce
 from gym_restructure.repairing.lab import Lab, Trial

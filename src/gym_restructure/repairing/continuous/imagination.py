@@ -8,7 +8,7 @@ import numpy as np
 from gymnasium import spaces
 from numpy.typing import NDArray
 
-from gym_restructure.episodes import Episode
+from gym_restructure.core.episodes import Episode
 from gym_restructure.repairing.blame import blame
 from gym_restructure.repairing.continuous.dynamics import Dynamics, End
 from gym_restructure.repairing.continuous.rule_batch import RuleBatch

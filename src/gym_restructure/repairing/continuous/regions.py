@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gym_restructure import ilp
+from gym_restructure.core.features import SITUATION, STATE
 from gym_restructure.ilp import Mode, Slot, Struct
-from gym_restructure.preconditions.features import SITUATION, STATE
 from gym_restructure.repairing.numeric_rules import Floats
 
 Region = tuple[Floats, Floats]

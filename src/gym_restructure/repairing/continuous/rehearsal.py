@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from gym_restructure.policies import Mask
+from gym_restructure.core.policies import Mask
 from gym_restructure.repairing.continuous.imagination import Imagination
 from gym_restructure.repairing.continuous.rule_search import GOOD_ENOUGH, RuleSearch
 from gym_restructure.repairing.continuous.stand_in import UnimaginableError

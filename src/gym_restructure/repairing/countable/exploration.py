@@ -6,7 +6,7 @@ Detours are taken on the way, within an episode, so this needs no replays.
 from collections import Counter
 from typing import Any
 
-from gym_restructure.policies import Mask
+from gym_restructure.core.policies import Mask
 from gym_restructure.repairing.blame import FADE
 from gym_restructure.repairing.countable.hunches import Hunches
 from gym_restructure.repairing.countable.places import Places

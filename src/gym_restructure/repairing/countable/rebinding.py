@@ -7,9 +7,9 @@ import itertools
 from dataclasses import replace
 
 from gym_restructure import ilp
+from gym_restructure.core.features import SITUATION, STATE
+from gym_restructure.core.words import SITUATION_VARIABLE, readable
 from gym_restructure.ilp import Clause, Mode, Slot, Struct, Var
-from gym_restructure.preconditions.features import SITUATION, STATE
-from gym_restructure.preconditions.words import SITUATION_VARIABLE, readable
 from gym_restructure.repairing.graph import Ending, Node
 from gym_restructure.repairing.induction import EXACT, MAX_KEEPS
 from gym_restructure.repairing.lab import Lab

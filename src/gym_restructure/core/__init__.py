@@ -1,0 +1,1 @@
+"""What every part shares: episodes, policies, spaces, features and words."""

@@ -1,0 +1,149 @@
+"""Examples from episodes (Matsui et al., Fig. 4): each situation counts for the outcome of its episode."""
+
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gym_restructure.core.episodes import Episode, Runner, Success, success_test
+from gym_restructure.core.features import SITUATION, count_numbers
+from gym_restructure.core.policies import Actor, Mask
+from gym_restructure.core.situations import Describer
+from gym_restructure.core.spaces import key_function
+from gym_restructure.failure.dead_ends import DeadEnds, Move
+from gym_restructure.ilp import Example, Struct
+
+FAIL = Struct("fail", (SITUATION,))
+
+MAX_SITUATIONS_PER_EPISODE = 48
+"""Neighbouring steps of a long episode tell much the same, so a sample of them is kept."""
+MAX_SITUATIONS = 20_000
+MAX_KEPT_NUMBERS = 2**24
+"""Components in all the kept observations together. This bounds the memory when they are images."""
+
+
+@dataclass(eq=False)
+class Situation:
+    """A state with the old policy's action in it. Equal situations are one object."""
+
+    observation: Any
+    """For the old policy's fingerprint. None once there is no room for more."""
+    mask: Mask | None
+    example: Example
+
+
+class Trial(NamedTuple):
+    """What is kept of one episode."""
+
+    situations: Sequence[Situation]
+    failed: bool
+
+
+class Outcome(NamedTuple):
+    steps: int
+    succeeded: bool
+    total_reward: float
+
+
+class Count(NamedTuple):
+    failures: int
+    successes: int
+
+
+def tally(trials: Iterable[Trial]) -> dict[Situation, Count]:
+    """Count how often each situation was met in episodes that failed, and in those that succeeded."""
+    counts: dict[Situation, Count] = {}
+    for situations, failed in trials:
+        for situation in situations:
+            failures, successes = counts.get(situation, (0, 0))
+            counts[situation] = Count(failures + failed, successes + (not failed))
+    return counts
+
+
+class Collector:
+    """Plays the old policy from fresh starts.
+
+    Args:
+        every_step: Keep every step, repeats included, and play every episode out, as the paper does.
+    """
+
+    def __init__(
+        self,
+        old_policy: Any,
+        runner: Runner,
+        describer: Describer,
+        success: Success | None,
+        max_steps: int | None,
+        seed: int | None,
+        every_step: bool,
+    ) -> None:
+        self._runner, env = runner, runner.env
+        self.outcomes: list[Outcome] = []
+        self._actor = Actor(old_policy, env.action_space)
+        self._describer = describer
+        self._succeeded = success_test(env, success)
+        self._max_steps = max_steps
+        self._seed = seed
+        self._every_step = every_step
+        key, width = key_function(env.observation_space), max(1, count_numbers(env.observation_space))
+        self._room = MAX_KEPT_NUMBERS // width
+        # A 64-bit hash stands for a large observation, since its bytes would be a second copy of it.
+        self._observation_key = key if self._room >= MAX_SITUATIONS else lambda value: hash(key(value))
+        self._action_key = key_function(env.action_space)
+        self._situations: dict[Hashable, Situation] = {}
+        self._capacity = min(MAX_SITUATIONS, self._room) if describer.features is None else MAX_SITUATIONS
+        self._sample_size = min(MAX_SITUATIONS_PER_EPISODE, max(2, self._capacity // 256))
+        self._rng = np.random.default_rng(0)
+        self._dead_ends = DeadEnds()
+
+    def play(self) -> Trial | None:
+        """Play one episode. Return None if the budget ended before it did."""
+        dead_ends, is_cut = self._dead_ends, False
+        first_steps: dict[Hashable, int] = {}
+
+        def watch(episode: Episode) -> bool:
+            nonlocal is_cut
+            step = len(episode) - 1
+            key = self._key(episode, step)
+            first_steps.setdefault(key, step)
+            is_cut = dead_ends.cuts_after(Move(*key, self._observation_key(episode.observations[-1])))
+            return is_cut
+
+        dead_ends.begin()
+        episode = self._runner.play(
+            self._actor, self._seed, max_steps=self._max_steps, after_step=None if self._every_step else watch
+        )
+        self._seed = None
+        if not (episode.finished or is_cut):
+            return None
+        succeeded = episode.finished and self._succeeded(episode)
+        self.outcomes.append(Outcome(len(episode), succeeded, episode.total_reward))
+        steps = range(len(episode)) if self._every_step else self._sample(list(first_steps.values()))
+        situations = [self._situation(episode, step) for step in steps]
+        if not episode.finished:
+            situations += [self._situations[move.source, move.action] for move in dead_ends.rest()]
+        dead_ends.end(succeeded, is_kept_whole=len(situations) < self._sample_size)
+        return Trial(situations, not succeeded)
+
+    @property
+    def is_full(self) -> bool:
+        return len(self._situations) >= self._capacity
+
+    def _sample(self, steps: list[int]) -> list[int]:
+        """Keep the start and some other steps. Evenly spaced ones would teach those moments only."""
+        if len(steps) <= self._sample_size:
+            return steps
+        return [0, *sorted(self._rng.choice(steps[1:], self._sample_size - 1, replace=False).tolist())]
+
+    def _key(self, episode: Episode, step: int) -> tuple[Hashable, Hashable]:
+        return self._observation_key(episode.observations[step]), self._action_key(episode.actions[step])
+
+    def _situation(self, episode: Episode, step: int) -> Situation:
+        key = self._key(episode, step)
+        if key not in self._situations:
+            observation, action = episode.observations[step], episode.actions[step]
+            example = self._describer.example(FAIL, observation, action)
+            kept = observation if len(self._situations) <= self._room else None
+            self._situations[key] = Situation(kept, episode.masks[step], example)
+        return self._situations[key]

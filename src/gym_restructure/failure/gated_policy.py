@@ -1,0 +1,123 @@
+"""The restructured policy: the old one where it still works, and a new one where it is expected to fail."""
+
+import os
+import warnings
+from collections.abc import Callable
+from copy import copy
+from typing import Any
+
+import gymnasium as gym
+from gymnasium import Space
+
+from gym_restructure.core.policies import Actor, Mask, check_spaces
+from gym_restructure.core.situations import Describer
+from gym_restructure.core.stepwise import StepwisePolicy, act_from
+from gym_restructure.descriptions import Description, Features
+from gym_restructure.failure.predicate import FailurePredicate
+from gym_restructure.failure.routing import Failure, Router
+from gym_restructure.io.archive import Archive, PathLike, write_archive
+from gym_restructure.io.fingerprint import Fingerprint
+from gym_restructure.io.networks import network_to_archive
+
+_NEW = "new/"
+
+
+class GatedPolicy(StepwisePolicy):
+    """Takes the old policy's action where `failure` does not hold, and the new policy's where it does.
+
+    Args:
+        failure: The result of `learn_failure`, a callable `obs -> bool`, Prolog text, or the path of either.
+        env: Gives the spaces if no other argument knows them, and its description to text or a file.
+    """
+
+    def __init__(
+        self,
+        old_policy: Any,
+        new_policy: Any,
+        failure: Failure | PathLike,
+        *,
+        env: gym.Env[Any, Any] | None = None,
+    ) -> None:
+        source = _spaces_source(env, getattr(failure, "describer", None), old_policy, new_policy)
+        super().__init__(source.observation_space, source.action_space)
+        if isinstance(failure, str | os.PathLike):
+            if env is None:
+                raise ValueError("Text and files are read against an env's description: pass env= too.")
+            failure = FailurePredicate.read(failure, old_policy, env)
+        check_spaces(new_policy, self.observation_space, self.action_space)
+        self.old_policy, self.new_policy, self.failure = old_policy, new_policy, failure
+        self._router = Router(old_policy, failure, self.observation_space, self.action_space)
+        self._new = Actor(new_policy, self.action_space)
+        self._new_was_asked = False
+
+    def act(self, observation: Any, mask: Mask | None, state: Any, deterministic: bool) -> tuple[Any, Any]:
+        old_state, new_state = state or (None, None)
+        fails, old_action, old_state = self._router.route(observation, mask, old_state)
+        new_action = None
+        # A recurrent new policy saw every observation in training. Only asking tells whether it is one.
+        if fails or self._new.is_recurrent or (self._new.has_predict and not self._new_was_asked):
+            self._new.deterministic = deterministic
+            new_action, new_state = act_from(self._new, new_state, observation, mask)
+            self._new_was_asked = True
+        state = None if old_state is None and new_state is None else (old_state, new_state)
+        return new_action if fails else copy(old_action), state
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "GatedPolicy":
+        return copy(self)
+
+    def save(self, path: PathLike) -> None:
+        """Write the rules and the new policy, without pickle. `load` needs the old policy again."""
+        if not isinstance(self.failure, FailurePredicate):
+            raise ValueError(
+                "A function cannot be saved as data: give failure as Prolog text or from learn_failure."
+            )
+        _, data, arrays = self.failure.to_archive(self.old_policy)
+        new = _policy_to_archive(self.new_policy)
+        if new is None:
+            warnings.warn(
+                f"The new policy, a {type(self.new_policy).__name__}, cannot be saved as data. "
+                "Keep it yourself, and pass it to load as new_policy=.",
+                stacklevel=2,
+            )
+            probes = self.failure.fingerprint(self.new_policy)
+            new = Archive("fingerprint", {}, probes.to_arrays())
+        arrays = {**arrays, **{_NEW + name: array for name, array in new.arrays.items()}}
+        data = {"failure": data, "new_kind": new.kind, "new": new.data}
+        write_archive(path, Archive("GatedPolicy", data, arrays))
+
+    @classmethod
+    def from_archive(
+        cls,
+        archive: Archive,
+        old_policy: Any,
+        features: Description | Features | None,
+        new_policy: Any,
+        open_policy: Callable[[Archive], Any],
+    ) -> "GatedPolicy":
+        _, data, arrays = archive
+        failure = FailurePredicate.from_archive(archive._replace(data=data["failure"]), old_policy, features)
+        new_arrays = {
+            name.removeprefix(_NEW): array for name, array in arrays.items() if name.startswith(_NEW)
+        }
+        if data["new_kind"] == "fingerprint":
+            spaces = failure.describer.observation_space, failure.describer.action_space
+            Fingerprint.from_arrays(new_arrays, *spaces).check(new_policy, "new policy")
+        elif new_policy is None:
+            new_policy = open_policy(Archive(data["new_kind"], data["new"], new_arrays))
+        return cls(old_policy, new_policy, failure)
+
+
+def _spaces_source(*candidates: gym.Env[Any, Any] | Describer | Any) -> Any:
+    for candidate in candidates:
+        if all(
+            isinstance(getattr(candidate, name, None), Space)
+            for name in ("observation_space", "action_space")
+        ):
+            return candidate
+    raise ValueError("No argument tells the observation and action spaces: pass env= too.")
+
+
+def _policy_to_archive(policy: Any) -> Archive | None:
+    table = getattr(policy, "core", policy)
+    archive: Archive | None = table.to_archive() if hasattr(table, "n_states") else network_to_archive(policy)
+    return archive

@@ -1,0 +1,1 @@
+"""Files: our archive format, and the models and logs of other libraries."""

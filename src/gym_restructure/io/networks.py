@@ -1,0 +1,136 @@
+"""An SB3 network as plain data: its weights, and the names and numbers that rebuild it."""
+
+import sys
+import textwrap
+import threading
+from collections.abc import Iterable
+from contextlib import AbstractContextManager
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gym_restructure.core.spaces import saved_spaces, space_to_json
+from gym_restructure.io.archive import Archive
+
+NETWORK = "SB3 network"
+
+# A file can name classes from these modules only, and of those only torch modules.
+_MODULES = frozenset(
+    {
+        "torch.nn.modules.activation",
+        "stable_baselines3.common.policies",
+        "stable_baselines3.common.torch_layers",
+        "stable_baselines3.dqn.policies",
+        "stable_baselines3.sac.policies",
+        "stable_baselines3.td3.policies",
+        "sb3_contrib.common.maskable.policies",
+        "sb3_contrib.common.recurrent.policies",
+        "sb3_contrib.qrdqn.policies",
+        "sb3_contrib.tqc.policies",
+    }
+)
+_NOT_SAVED = ("observation_space", "action_space", "lr_schedule", "optimizer_class", "optimizer_kwargs")
+
+
+def install_command(module: str) -> str:
+    return "pip install " + ("sb3-contrib" if module.startswith("sb3_contrib") else '"gym-restructure[sb3]"')
+
+
+def network_to_archive(model: Any) -> Archive | None:
+    """Return None unless `model` is an SB3 model or policy of stock parts that reads raw observations."""
+    network = getattr(model, "policy", model)
+    if type(network).__module__ not in _MODULES or getattr(model, "_vec_normalize_env", None) is not None:
+        return None
+    arguments = {**network._get_constructor_parameters(), **getattr(model, "policy_kwargs", {})}
+    try:
+        data = {
+            "class": _encode(type(network)),
+            "arguments": _encode(
+                {name: value for name, value in arguments.items() if name not in _NOT_SAVED}
+            ),
+            "observation_space": space_to_json(network.observation_space),
+            "action_space": space_to_json(network.action_space),
+        }
+        weights = {name: tensor.cpu().numpy() for name, tensor in network.state_dict().items()}
+        archive = Archive(NETWORK, data, weights)
+        network_from_archive(archive)
+    except ValueError:
+        return None
+    return archive
+
+
+def network_from_archive(archive: Archive) -> Any:
+    """Rebuild the network, which has SB3's `predict`."""
+    spaces = saved_spaces(archive.data)
+    kind, arguments = _decode(archive.data["class"]), _decode(archive.data["arguments"])
+    if not all(np.isfinite(array).all() for array in archive.arrays.values()):
+        raise ValueError("The saved network has weights that are NaN or infinite.")
+    import torch
+    from stable_baselines3.common.policies import BasePolicy
+
+    if not issubclass(kind, BasePolicy):
+        raise ValueError(f"The saved network is a {kind.__name__}, which is not a policy.")
+    try:
+        # A new network draws its first weights from torch's global generator.
+        with torch.random.fork_rng(devices=[]), _no_larger_than(archive.arrays.values()):
+            network = kind(*spaces, lambda _: 0.0, **arguments)
+        network.load_state_dict({name: torch.tensor(array) for name, array in archive.arrays.items()})
+    except (AssertionError, ArithmeticError, MemoryError, RuntimeError, TypeError, ValueError) as error:
+        raise ValueError(f"The saved network is damaged: {textwrap.shorten(str(error), 300)}") from error
+    return network
+
+
+def _no_larger_than(weights: Iterable[NDArray[Any]]) -> AbstractContextManager[Any]:
+    """Stop building a network once it outgrows its saved weights, so that a damaged size is soon refused."""
+    from torch.nn.modules.module import register_module_parameter_registration_hook
+
+    # Twice the room, since some policies build a part and then replace it.
+    room, thread = 2 * sum(array.size + 1 for array in weights), threading.get_ident()
+
+    def count(module: Any, name: str, parameter: Any) -> None:
+        nonlocal room
+        if threading.get_ident() == thread:
+            room -= parameter.numel() + 1
+            if room < 0:
+                raise ValueError("its layers are larger than its weights.")
+
+    return register_module_parameter_registration_hook(count)
+
+
+def _encode(value: Any) -> Any:
+    if isinstance(value, type) and value.__module__ in _MODULES:
+        return {"module": value.__module__, "name": value.__name__}
+    if isinstance(value, dict):
+        return {"items": {name: _encode(part) for name, part in value.items()}}
+    if isinstance(value, list | tuple):
+        return [_encode(part) for part in value]
+    if value is None or isinstance(value, bool | int | float | str):
+        return value
+    raise ValueError(f"{value!r} is not plain data.")
+
+
+def _decode(data: Any) -> Any:
+    match data:
+        case {"items": items}:
+            return {name: _decode(part) for name, part in items.items()}
+        case {"module": module, "name": name}:
+            return _stock_part(module, name)
+        case list():
+            return [_decode(part) for part in data]
+    return data
+
+
+def _stock_part(module: str, name: str) -> type:
+    if module in _MODULES:
+        try:
+            found = getattr(import_module(module), name, None)
+        except ImportError as error:
+            raise ImportError(
+                f"The file holds a network. Opening it needs: {install_command(module)}"
+            ) from error
+        torch_module = sys.modules["torch"].nn.Module
+        if isinstance(found, type) and found.__module__ == module and issubclass(found, torch_module):
+            return found
+    raise ValueError(f"The saved network names {module}.{name}, which is not a stock part of SB3.")

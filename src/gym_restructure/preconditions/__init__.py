@@ -1,8 +1,0 @@
-"""Where an old policy fails, learned as rules, and the policy that is gated by them."""
-
-from gym_restructure.preconditions.gated_policy import GatedPolicy
-from gym_restructure.preconditions.learning import learn_failure
-from gym_restructure.preconditions.predicate import FailurePredicate
-from gym_restructure.preconditions.report import FailureReport
-
-__all__ = ["FailurePredicate", "FailureReport", "GatedPolicy", "learn_failure"]

@@ -1,0 +1,1 @@
+"""Prolog terms, their parser, and two provers."""
