@@ -1,18 +1,60 @@
 """One interface to every form of policy: SB3's `predict` (recurrent and maskable too) or a plain callable."""
 
 import inspect
-from collections.abc import Callable
+import reprlib
+from collections.abc import Callable, Sequence
 from copy import deepcopy
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 from gymnasium import Space, spaces
+from gymnasium.vector.utils import concatenate, create_empty_array
 from numpy.typing import NDArray
 
-from gym_restructure.core.spaces import check_discrete_action
+from gym_restructure.core.isolation import isolated_copy
+from gym_restructure.core.spaces import check_discrete_action, unbatch
 
 Mask = NDArray[np.bool_]
+
+_SB3 = ("stable_baselines3.", "sb3_contrib.")
+_STOCK = (*_SB3, "gym_restructure.tabular.", "gym_restructure.agents.", "gym_restructure.core.trained")
+_ARRAY_SPACES = (spaces.Box, spaces.MultiDiscrete, spaces.MultiBinary)
+
+
+def _home(policy: Any) -> str:
+    """The module that defines the policy's `predict`."""
+    return str(getattr(getattr(policy, "predict", None), "__module__", None))
+
+
+def is_stock(policy: Any) -> bool:
+    """Whether `predict` is SB3's or a table's: it takes any observation, and its greedy action is steady."""
+    return _home(policy).startswith(_STOCK)
+
+
+def policy_name(policy: Any) -> str:
+    return str(getattr(policy, "__name__", type(policy).__name__))
+
+
+def detached(policy: Any) -> Any:
+    """Return a policy that acts like this one, and can be asked anything without disturbing it.
+
+    Stock policies and our own keep their state in `predict`'s `state`, so they are returned as they are,
+    unless they hold another policy and offer `detached()`. A user's code is copied, closures and globals
+    included. The result is None if that cannot be done, as for a controller that holds a lock or a socket.
+    """
+    if callable(getattr(policy, "detached", None)):
+        return policy.detached()
+    if _home(policy).startswith((*_SB3, "gym_restructure.")) or _is_sb3_model(policy):
+        return policy
+    try:
+        return isolated_copy(policy, lambda part: is_stock(type(part)) or _is_sb3_model(part))
+    except Exception:  # An object's own pickling can raise anything.
+        return None
+
+
+def _is_sb3_model(policy: Any) -> bool:
+    return hasattr(type(policy), "get_vec_normalize_env")
 
 
 def mask_reader(env: gym.Env[Any, Any]) -> Callable[[], Mask | None]:
@@ -43,7 +85,7 @@ def check_spaces(policy: Any, observation_space: Space[Any], action_space: Space
 
 
 class Actor:
-    """Plays a policy greedily, one episode at a time.
+    """Plays a policy greedily: one episode by calling it, or many side by side with `act_batch`.
 
     The recurrent state lives here and the policy is only read, so many actors can share one policy.
     """
@@ -62,46 +104,200 @@ class Actor:
             name for name in ("state", "episode_start", "deterministic") if takes_any or name in names
         ]
         self.takes_masks = "action_masks" in names
+        self._is_known = _home(policy).startswith((*_SB3, "gym_restructure."))
+        self.takes_batches = self._is_known and hasattr(policy, "observation_space")
+        """Whether `act_batch` makes one call. A stranger's `predict` might misread a batch and not say so."""
+        self.has_reset = _can_reset(policy)
+        """Whether the policy keeps a state inside itself, which its own `reset()` clears."""
         self.deterministic = True
-        # A model trained under VecNormalize needs that transform, frozen. The copy leaves the envs behind.
-        statistics = policy.get_vec_normalize_env() if hasattr(policy, "get_vec_normalize_env") else None
-        self._normalize = None if statistics is None else deepcopy(statistics).normalize_obs
         self.state: Any = None
         self.is_recurrent = False
         """Whether the policy has shown a state of its own. If so, it must see every observation, in order."""
 
     def reset(self) -> None:
+        """Begin an episode."""
         self.state = None
+        if self.has_reset:
+            self.policy.reset()
 
     def __call__(self, observation: Any, mask: Mask | None = None) -> Any:
         """Return the policy's action, as an int if the space is Discrete."""
+        if not self._is_known:
+            observation = _copied(observation)
         if not self.has_predict:
             return self._checked(self.policy(observation))
         return self._checked(self.predict(observation, mask))
 
     def predict(self, observation: Any, mask: Mask | None = None) -> Any:
         """Return what the policy's own `predict` gives, unchecked. It may be handed a batch."""
-        known = {
-            "state": self.state,
-            "episode_start": np.array([self.state is None]),
-            "deterministic": self.deterministic,
-        }
+        action, self.state = self._predict(observation, mask, self.state, np.array([self.state is None]))
+        return action
+
+    def act_batch(
+        self,
+        observations: Sequence[Any] | NDArray[Any],
+        masks: Sequence[Mask | None] | NDArray[np.bool_] | None = None,
+        states: Sequence[Any] | None = None,
+    ) -> tuple[Any, list[Any]]:
+        """Take one step of several episodes. The actor's own `state` is left as it is.
+
+        A controller with a `reset()` of its own cannot serve two episodes at once, so where there are several
+        each gets a fresh copy, carried in its state. A lone episode uses the controller itself.
+
+        Args:
+            observations: One for each episode. Arrays may come stacked.
+            masks: Each episode's legal actions, or None.
+            states: What the last call gave for each episode; None at an episode's start.
+
+        Returns:
+            The actions, and a list of the next states. Actions are stacked in an array if the space is a Box,
+            Discrete, MultiDiscrete or MultiBinary, and are otherwise a list.
+        """
+        count = len(observations)
+        states = [None] * count if states is None else states
+        if len(states) != count or (masks is not None and len(masks) != count):
+            raise ValueError(f"There are {count} observations: expected as many masks and states.")
+        if self.takes_batches and count:
+            return self._act_at_once(observations, masks, states)
+        rows = zip(observations, [None] * count if masks is None else masks, states, strict=True)
+        steps = [self._act_alone(*row, is_alone=count == 1) for row in rows]
+        actions = [action for action, _ in steps]
+        return self._checked_batch(actions, count), [state for _, state in steps]
+
+    def _act_alone(self, observation: Any, mask: Any, state: Any, is_alone: bool) -> tuple[Any, Any]:
+        if state is None and self.has_reset and not is_alone:
+            if (controller := detached(self.policy)) is None:
+                raise ValueError(
+                    f"The policy {policy_name(self.policy)} keeps a state and cannot be copied, "
+                    "so it can play only one episode at a time."
+                )
+            state = Actor(controller, self.action_space)
+            state.deterministic = self.deterministic
+            state.reset()
+        if isinstance(state, Actor):
+            return state(observation, mask), state
+        own, self.state = self.state, state
+        try:
+            return self(observation, mask), self.state
+        finally:
+            self.state = own
+
+    def _act_at_once(self, observations: Any, masks: Any, states: Sequence[Any]) -> tuple[Any, list[Any]]:
+        count = len(observations)
+        if not isinstance(observations, np.ndarray):
+            observations = _stacked(self.policy.observation_space, observations)
+        if not self.takes_masks or masks is None or masks[0] is None:
+            masks = None
+        starts = np.array([state is None for state in states])
+        is_sb3 = _home(self.policy).startswith(_SB3)
+        joined = None if starts.all() else _join_states(states, is_sb3)
+        actions, joined = self._predict(
+            observations, masks if masks is None else np.asarray(masks), joined, starts
+        )
+        if isinstance(self.action_space, spaces.Tuple | spaces.Dict):
+            actions = unbatch(self.action_space, actions)
+        return self._checked_batch(actions, count), _split_states(joined, count, is_sb3)
+
+    def _predict(self, observation: Any, mask: Any, state: Any, starts: NDArray[np.bool_]) -> tuple[Any, Any]:
+        known = {"state": state, "episode_start": starts, "deterministic": self.deterministic}
         arguments = {name: known[name] for name in self._keywords}
         if self.takes_masks and mask is not None:
             arguments["action_masks"] = mask
-        if self._normalize is not None:
-            observation = self._normalize(observation)
-        action, self.state = self.policy.predict(observation, **arguments)
-        self.is_recurrent |= self.state is not None
-        return action
+        if _is_sb3_model(self.policy) and (statistics := self.policy.get_vec_normalize_env()) is not None:
+            observation = statistics.normalize_obs(observation)
+        answer = self.policy.predict(observation, **arguments)
+        if not isinstance(answer, tuple | list) or len(answer) != 2:
+            raise ValueError(
+                f"The predict method of the policy {policy_name(self.policy)} gave {_brief(answer)}: "
+                "expected a pair (action, state), as SB3's gives."
+            )
+        self.is_recurrent |= answer[1] is not None
+        return answer[0], answer[1]
 
     def _checked(self, action: Any) -> Any:
         space = self.action_space
+        if hasattr(action, "detach"):  # A torch tensor.
+            action = action.detach().cpu().numpy()
+            action = action.squeeze() if isinstance(space, spaces.Discrete) else action
         if isinstance(space, spaces.Discrete):
-            return check_discrete_action(action, int(space.n), int(space.start))
-        if isinstance(space, spaces.Box | spaces.MultiDiscrete | spaces.MultiBinary):
-            array = np.asarray(action)
-            if array.size != np.prod(space.shape) or not np.isfinite(array).all():
-                raise ValueError(f"The policy gave the action {action!r}, which does not fit {space}.")
-            return array.astype(space.dtype).reshape(space.shape)
+            try:
+                return check_discrete_action(action, int(space.n), int(space.start))
+            except ValueError:
+                raise self._misfit(action) from None
+        if isinstance(space, _ARRAY_SPACES):
+            try:
+                array = np.asarray(action).reshape(space.shape)
+                if np.isfinite(array).all():
+                    return array.astype(space.dtype)
+            except (RuntimeError, TypeError, ValueError):
+                pass
+            raise self._misfit(action)
         return action
+
+    def _checked_batch(self, actions: Any, count: int) -> Any:
+        space = self.action_space
+        if isinstance(space, spaces.Discrete):
+            array: NDArray[Any] = np.asarray(actions, dtype=np.int64).reshape(count)
+            fits = (array >= space.start) & (array < space.start + space.n)
+        elif isinstance(space, _ARRAY_SPACES):
+            array = np.asarray(actions, dtype=space.dtype).reshape(count, *space.shape)
+            fits = np.isfinite(array)
+        else:
+            return list(actions)
+        if not fits.all():
+            raise self._misfit(array[np.nonzero(~fits)[0][0]])
+        return array
+
+    def _misfit(self, action: Any) -> ValueError:
+        return ValueError(
+            f"Invalid action: the policy {policy_name(self.policy)} gave {_brief(action)}, "
+            f"which does not fit {self.action_space}."
+        )
+
+
+def _brief(value: Any) -> str:
+    shortener = reprlib.Repr()
+    shortener.maxother = 80
+    return " ".join(shortener.repr(value).split())
+
+
+def _can_reset(policy: Any) -> bool:
+    try:
+        inspect.signature(policy.reset).bind()
+    except (AttributeError, TypeError, ValueError):
+        return False
+    return True
+
+
+def _copied(observation: Any) -> Any:
+    if isinstance(observation, np.ndarray):
+        return observation.copy()
+    return observation if isinstance(observation, int | np.generic) else deepcopy(observation)
+
+
+def _stacked(space: Space[Any], observations: Sequence[Any]) -> Any:
+    # The shapes are the observations' own: an SB3 model's space may be transposed, or hold several frames.
+    if isinstance(space, spaces.Dict):
+        return {name: _stacked(space[name], [each[name] for each in observations]) for name in space}
+    if isinstance(space, (*_ARRAY_SPACES, spaces.Discrete)):
+        return np.asarray(observations)
+    empty: Any = create_empty_array(space, len(observations))
+    return concatenate(space, observations, empty)
+
+
+def _join_states(states: Sequence[Any], is_sb3: bool) -> tuple[Any, ...]:
+    """Our policies' `state` has one entry an episode. SB3's is of arrays (layers, episodes, units)."""
+    if not is_sb3:
+        return tuple([None if state is None else state[0] for state in states])
+    # `episode_start` has SB3 clear the state of an episode that begins, so any will do there.
+    filler = next(state for state in states if state is not None)
+    rows = [filler if state is None else state for state in states]
+    return tuple(np.concatenate(parts, axis=1) for parts in zip(*rows, strict=True))
+
+
+def _split_states(state: Any, count: int, is_sb3: bool) -> list[Any]:
+    if state is None:
+        return [None] * count
+    if is_sb3:
+        return [tuple(part[:, row : row + 1] for part in state) for row in range(count)]
+    return [None if each is None else (each,) for each in state]

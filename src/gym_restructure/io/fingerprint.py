@@ -1,6 +1,7 @@
 """Recognising a policy by what it does, since a saved file does not hold the old policy itself."""
 
 import json
+import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass
@@ -12,21 +13,14 @@ from gymnasium import Space, spaces
 from numpy.typing import NDArray
 
 from gym_restructure.core.features import count_numbers
-from gym_restructure.core.policies import Actor, Mask, check_spaces
+from gym_restructure.core.policies import Actor, Mask, check_spaces, detached, is_stock, policy_name
 from gym_restructure.core.spaces import key_function
-from gym_restructure.core.stepwise import act_from
 
 MAX_PROBES = 256
 MAX_PROBE_NUMBERS = 500_000
 """Large observations get fewer probes, so that files stay small."""
 _CHANCES = 8
 _ROUNDS = 30
-_STOCK = ("stable_baselines3.", "sb3_contrib.", "gym_restructure.tabular.", "gym_restructure.agents.")
-
-
-def is_stock(policy: Any) -> bool:
-    """Whether `predict` is SB3's or a table's: it takes any observation, and its greedy action is steady."""
-    return str(getattr(getattr(policy, "predict", None), "__module__", None)).startswith(_STOCK)
 
 
 def probe_count(space: Space[Any]) -> int:
@@ -56,14 +50,16 @@ class Fingerprint:
         observations: Iterable[Any] = (),
         masks: Iterable[Mask | None] = (),
     ) -> "Fingerprint":
-        """Probe `policy` on a spread of `observations`.
+        """Probe a detached copy of `policy` on a spread of `observations`.
 
         Without any, a stock policy is probed on samples of the space. A user's own code is not: a space may
         hold states that the env never shows, such as two blocks each on the other, on which it never ends.
         """
         count = probe_count(observation_space)
         key = key_function(observation_space)
-        actor = Actor(policy, action_space)
+        if (copy := detached(policy)) is None:
+            return cls([], observation_space, action_space)
+        actor = Actor(copy, action_space)
         pairs = list(zip(observations, chain(masks, repeat(None)), strict=False))
         if not pairs and is_stock(policy):
             space = deepcopy(observation_space)
@@ -71,15 +67,24 @@ class Fingerprint:
             pairs = [(space.sample(), None) for _ in range(count)]
         given = list({key(observation): (observation, mask) for observation, mask in pairs}.values())
         spread = np.linspace(0, len(given) - 1, min(count, len(given))).round().astype(int)
-        probes = [Probe(*given[index], act_from(actor, None, *given[index])[0]) for index in spread]
+        probes = [Probe(*given[index], _first_action(actor, *given[index])) for index in spread]
         return cls(_steady(actor, probes), observation_space, action_space)
 
     def check(self, policy: Any, role: str = "old policy") -> None:
-        """Refuse a policy that is not the one whose fingerprint this is."""
+        """Refuse a policy that is not the one whose fingerprint this is, and warn if there is no telling."""
         if policy is None:
             raise ValueError(f"The file does not hold the {role}: pass it as {role.replace(' ', '_')}=.")
         check_spaces(policy, self.observation_space, self.action_space)
-        actor = Actor(policy, self.action_space)
+        copy = detached(policy) if self.probes else None
+        if copy is None:
+            reason = (
+                "it cannot be copied, and asking it might disturb it"
+                if self.probes
+                else "the file holds no steady answers of the one that it was saved with"
+            )
+            warnings.warn(f"The {role} {policy_name(policy)} is unchecked: {reason}.", stacklevel=2)
+            return
+        actor = Actor(copy, self.action_space)
         wrong = f"This is not the {role} that the file was saved with"
         try:
             # A policy that now and then acts at random gets further chances.
@@ -122,8 +127,13 @@ def _steady(actor: Actor, probes: list[Probe]) -> list[Probe]:
     return [probe for index, probe in enumerate(probes) if index not in varied]
 
 
+def _first_action(actor: Actor, observation: Any, mask: Mask | None) -> Any:
+    actor.reset()
+    return actor(observation, mask)
+
+
 def _agrees(actor: Actor, probe: Probe) -> bool:
-    return same_action(act_from(actor, None, probe.observation, probe.mask)[0], probe.action)
+    return same_action(_first_action(actor, probe.observation, probe.mask), probe.action)
 
 
 def same_action(first: Any, second: Any, exactly: bool = False) -> bool:
