@@ -13,7 +13,8 @@ import numpy as np
 from gymnasium.envs.toy_text.frozen_lake import MAPS
 
 import gym_restructure as gr
-from gym_restructure.core.episodes import Runner, success_test
+from gym_restructure.core.episodes import Runner
+from gym_restructure.core.objectives import success_test
 from gym_restructure.core.policies import Actor
 from gym_restructure.core.spaces import key_function
 from gym_restructure.envs.swing.task import discretise, pack_bins

@@ -6,7 +6,8 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
-from gym_restructure.core.episodes import Runner, success_test
+from gym_restructure.core.episodes import Runner
+from gym_restructure.core.objectives import success_test
 from gym_restructure.core.policies import Actor
 from gym_restructure.tabular import QRule, TabularAgent
 

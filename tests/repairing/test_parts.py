@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 from repair_worlds import Plane, beeline, blocks, lake, stacker, zigzag
 from scipy.stats import binomtest
 
-from gym_restructure.core.episodes import Episode, Runner, success_test
+from gym_restructure.core.episodes import Episode, Runner
+from gym_restructure.core.objectives import success_test
 from gym_restructure.core.situations import Describer
 from gym_restructure.repairing import SuccessRate
 from gym_restructure.repairing.blame import blame

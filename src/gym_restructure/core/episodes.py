@@ -1,10 +1,9 @@
-"""Playing episodes, counting their steps, and judging whether they succeeded."""
+"""Playing episodes, and counting their steps."""
 
 import math
 from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any, Protocol
 
 import gymnasium as gym
@@ -79,45 +78,12 @@ class Episode:
         self.terminated, self.truncated = bool(terminated), bool(truncated)
 
 
-Success = Callable[[Episode], bool]
-
-
 class Player(Protocol):
     """What chooses the actions of an episode, such as an `Actor`."""
 
     def reset(self) -> None: ...
 
     def __call__(self, observation: Any, mask: Mask | None, /) -> Any: ...
-
-
-def _verdict(success: Success, episode: Episode) -> bool:
-    verdict: object = success(episode)
-    if verdict is None:
-        raise TypeError("success gave None: expected True or False. Is a return missing?")
-    return bool(verdict)
-
-
-def success_test(env: gym.Env[Any, Any], success: Success | None = None) -> Success:
-    """Return `success`, else a test of `info["is_success"]`, else of the spec's `reward_threshold`."""
-    if success is not None:
-        if not callable(success):
-            raise TypeError(f"success={success!r} is not allowed: expected a callable episode -> bool.")
-        return partial(_verdict, success)
-    spec = env.unwrapped.spec
-    threshold = spec.reward_threshold if spec else None
-
-    def default(episode: Episode) -> bool:
-        if "is_success" in episode.info:
-            return bool(episode.info["is_success"])
-        if threshold is not None:
-            return episode.total_reward >= threshold
-        raise ValueError(
-            'The env gives neither info["is_success"] nor a reward_threshold, so say what success is: '
-            "for example, success=lambda episode: episode.total_reward > 0, or --min-return on the "
-            "command line."
-        )
-
-    return default
 
 
 def kept_observation(observation: Any) -> Any:

@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import gymnasium as gym
 
-from gym_restructure.core.episodes import Episode, kept_observation, success_test
+from gym_restructure.core.episodes import Episode, kept_observation
+from gym_restructure.core.objectives import success_test
 from gym_restructure.experiments.isolation import isolated, use_one_torch_thread
 from gym_restructure.experiments.scoring import Scorer, held_out_starts
 

@@ -10,14 +10,8 @@ from gymnasium import spaces
 from gymnasium.vector.utils import concatenate, create_empty_array
 from numpy.typing import NDArray
 
-from gym_restructure.core.episodes import (
-    MAX_EPISODE_STEPS,
-    Episode,
-    Runner,
-    Success,
-    kept_observation,
-    success_test,
-)
+from gym_restructure.core.episodes import MAX_EPISODE_STEPS, Episode, Runner, kept_observation
+from gym_restructure.core.objectives import Success, success_test
 from gym_restructure.core.policies import Actor, Mask, check_spaces, mask_reader
 from gym_restructure.core.spaces import key_function
 

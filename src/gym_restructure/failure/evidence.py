@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gym_restructure.core.episodes import Episode, Runner, Success, success_test
+from gym_restructure.core.episodes import Episode, Runner
 from gym_restructure.core.features import SITUATION, count_numbers
+from gym_restructure.core.objectives import Success, success_test
 from gym_restructure.core.policies import Actor, Mask
 from gym_restructure.core.situations import Describer
 from gym_restructure.core.spaces import key_function

@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 
 import gymnasium as gym
 
-from gym_restructure.core.episodes import Runner, Success
+from gym_restructure.core.episodes import Runner
+from gym_restructure.core.objectives import Success
 from gym_restructure.core.policies import check_spaces
 from gym_restructure.core.situations import Describer
 from gym_restructure.core.spaces import check_count

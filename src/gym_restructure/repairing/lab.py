@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from gym_restructure.core.episodes import Episode, Runner, Success
+from gym_restructure.core.episodes import Episode, Runner
+from gym_restructure.core.objectives import Success
 from gym_restructure.core.policies import Actor, Mask
 from gym_restructure.core.situations import Describer
 from gym_restructure.core.spaces import Components, key_function

@@ -7,7 +7,8 @@ from typing import Any
 
 import gymnasium as gym
 
-from gym_restructure.core.episodes import Runner, Success, success_test
+from gym_restructure.core.episodes import Runner
+from gym_restructure.core.objectives import Success, success_test
 from gym_restructure.core.policies import check_spaces
 from gym_restructure.core.situations import Describer
 from gym_restructure.core.spaces import check_count

@@ -6,7 +6,8 @@ from typing import Any, Literal
 
 from scipy.special import betaincinv
 
-from gym_restructure.core.episodes import Episode, Success
+from gym_restructure.core.episodes import Episode
+from gym_restructure.core.objectives import Success
 from gym_restructure.core.situations import Describer
 from gym_restructure.repairing.policy import PatchedPolicy
 

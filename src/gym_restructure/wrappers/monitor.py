@@ -8,7 +8,8 @@ from typing import Any, SupportsFloat
 import gymnasium as gym
 from gymnasium.utils import RecordConstructorArgs
 
-from gym_restructure.core.episodes import Episode, Success, success_test
+from gym_restructure.core.episodes import Episode
+from gym_restructure.core.objectives import Success, success_test
 from gym_restructure.wrappers.cusum import Cusum
 from gym_restructure.wrappers.recording import live, recorded
 

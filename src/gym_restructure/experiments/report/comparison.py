@@ -7,7 +7,8 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from gym_restructure.core.episodes import Runner, success_test
+from gym_restructure.core.episodes import Runner
+from gym_restructure.core.objectives import success_test
 from gym_restructure.core.policies import Actor
 from gym_restructure.core.situations import Describer
 from gym_restructure.experiments.comparison import HOW_TO_READ, Comparison

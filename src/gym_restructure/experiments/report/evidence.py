@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 from matplotlib.figure import Figure
 
-from gym_restructure.core.episodes import Episode, Runner, Success
+from gym_restructure.core.episodes import Episode, Runner
+from gym_restructure.core.objectives import Success
 from gym_restructure.core.situations import Describer
 from gym_restructure.experiments.errors import one_line
 from gym_restructure.experiments.figures import save_figure

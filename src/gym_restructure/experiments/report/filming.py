@@ -11,7 +11,8 @@ import numpy as np
 from matplotlib.figure import Figure
 from PIL import Image, ImageDraw, ImageFont
 
-from gym_restructure.core.episodes import Episode, Runner, Success
+from gym_restructure.core.episodes import Episode, Runner
+from gym_restructure.core.objectives import Success
 from gym_restructure.core.spaces import key_function
 from gym_restructure.experiments.figures import new_figure
 from gym_restructure.experiments.report.failure_map import Judged

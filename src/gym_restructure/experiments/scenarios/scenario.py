@@ -6,7 +6,7 @@ from typing import Any
 
 import gymnasium as gym
 
-from gym_restructure.core.episodes import Success
+from gym_restructure.core.objectives import Success
 from gym_restructure.core.spaces import check_count
 from gym_restructure.descriptions import Description, Features
 from gym_restructure.experiments.methods import METHODS
