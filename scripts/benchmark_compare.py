@@ -3,7 +3,7 @@
 import time
 
 import gym_restructure as gr
-from gym_restructure.experiments.tables import markdown_table
+from gym_restructure.reports.tables import markdown_table
 
 SETTINGS = {"scenario": "blocks-4", "methods": ["scratch", "finetune"], "stop_at": float("inf")}
 SEEDS = 80

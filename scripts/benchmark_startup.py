@@ -7,7 +7,7 @@ import tempfile
 import time
 from statistics import median
 
-from gym_restructure.experiments.tables import markdown_table
+from gym_restructure.reports.tables import markdown_table
 
 with tempfile.TemporaryDirectory() as folder:
 

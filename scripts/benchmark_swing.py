@@ -5,8 +5,8 @@ import time
 import gymnasium as gym
 import numpy as np
 
-from gym_restructure.experiments.reproduce.ls_q_trials import SET_STEPS, SETS, twin_trials
-from gym_restructure.experiments.tables import markdown_table
+from gym_restructure.papers.ls_q_trials import SET_STEPS, SETS, twin_trials
+from gym_restructure.reports.tables import markdown_table
 from gym_restructure.tabular import PAPER_LS, PAPER_Q, TabularAgent
 
 ROUNDS = 3

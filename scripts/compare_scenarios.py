@@ -14,7 +14,7 @@ from gym_restructure.experiments import Comparison, compare
 from gym_restructure.experiments.jobs import stored_jobs
 from gym_restructure.experiments.methods import METHODS
 from gym_restructure.experiments.scenarios import SCENARIOS
-from gym_restructure.experiments.tables import markdown_table
+from gym_restructure.reports.tables import markdown_table
 
 COLUMNS = {"repair": "Repair", "finetune": "Fine-tuning", "scratch": "Relearning"}
 BASELINES = ("finetune", "scratch")

@@ -3,8 +3,8 @@
 from itertools import product
 
 from gym_restructure.experiments.jobs import Job, Workers, run_jobs
-from gym_restructure.experiments.reproduce.ls_q_trials import EXPLORING_SETS, twin_trials
-from gym_restructure.experiments.tables import markdown_table
+from gym_restructure.papers.ls_q_trials import EXPLORING_SETS, twin_trials
+from gym_restructure.reports.tables import markdown_table
 from gym_restructure.tabular import LSRule, QRule
 
 SEEDS = range(1_000_000, 1_000_048)

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from gym_restructure.experiments.jobs import Workers
-from gym_restructure.experiments.reproduce.restructuring import reproduce
+from gym_restructure.papers.restructuring import reproduce
 
 if __name__ == "__main__":
     print(reproduce(Path("results/restructuring"), seeds=10, workers=Workers(jobs=-1)).text)

@@ -18,7 +18,7 @@ from gym_restructure.experiments.jobs import Job, Workers, run_jobs
 from gym_restructure.experiments.methods import METHODS
 from gym_restructure.experiments.runs import run_method
 from gym_restructure.experiments.scenarios import SCENARIOS, get_scenario
-from gym_restructure.experiments.tables import markdown_table
+from gym_restructure.reports.tables import markdown_table
 
 Settings = dict[str, Any]
 

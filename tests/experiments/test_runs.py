@@ -12,7 +12,8 @@ from hypothesis import strategies as st
 
 from gym_restructure.experiments.runs import checkpoint_steps, run_method
 from gym_restructure.experiments.scenarios import Scenario
-from gym_restructure.experiments.scoring import Scorer, held_out_starts
+from gym_restructure.experiments.scoring import Scorer
+from gym_restructure.reports.starts import held_out_starts
 from gym_restructure.tabular import QRule, TabularAgent
 
 

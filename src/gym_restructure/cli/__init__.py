@@ -73,7 +73,7 @@ def _guarded(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def _message(error: Exception) -> str:
-    from gym_restructure.experiments.errors import one_line
+    from gym_restructure.reports.errors import one_line
 
     if hasattr(error, "format_message"):
         return " ".join(f"{error.format_message()} (See --help.)".split())

@@ -22,16 +22,17 @@ def demo(
     """Train a policy, break it, and repair it, in seconds."""
     with progress("Training the old policy (the first run compiles the learner)"):
         from gym_restructure.experiments import comparing, scenarios, scoring
+        from gym_restructure.reports.starts import held_out_starts
 
         scenario = scenarios.get_scenario("blocks-4")
         assert scenario.old_policy and scenario.make_old_env
-        starts = scoring.held_out_starts(seed, scenario.eval_episodes)
+        starts = held_out_starts(seed, scenario.eval_episodes)
         trained = (
             scoring.Scorer(scenario.make_old_env, starts).score(scenario.old_policy(seed)).succeeded.mean()
         )
     comparison = comparing.compare(scenario, ["repair", "gate", "finetune"], seeds=range(seed, seed + SEEDS))
     with progress("Drawing"):
-        from gym_restructure.experiments.report.comparison import report_comparison
+        from gym_restructure.experiments.reporting import report_comparison
 
         report = report_comparison(comparison, scenario, out)
 

@@ -19,7 +19,7 @@ _results: list[str] = []
 
 def emit(data: dict[str, Any], text: str, as_json: bool) -> None:
     """Give the command's result, which is printed on stdout when the command ends."""
-    from gym_restructure.experiments.tables import json_text
+    from gym_restructure.reports.tables import json_text
 
     _results.append(json_text(data) if as_json else text)
 

@@ -29,6 +29,6 @@ def reproduce(
     from gym_restructure.experiments.jobs import Workers
 
     out = out or Path("results", paper.value)
-    experiment = import_module(f"gym_restructure.experiments.reproduce.{paper.name}")
+    experiment = import_module(f"gym_restructure.papers.{paper.name}")
     text, data, files = experiment.reproduce(out, seeds=seeds, workers=Workers(jobs, scheduler))
     emit({**data, "files": files}, f"{text}\n\nThe figures and raw results are in {out}.", as_json)

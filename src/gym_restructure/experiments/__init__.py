@@ -1,18 +1,18 @@
-"""Scenarios, baselines, stored runs, statistics and reports. Each name loads on first use."""
+"""Scenarios, baselines and stored runs. Each name loads on first use."""
 
 from importlib import import_module
 from typing import Any
 
 _HOMES = {
-    "compare": "comparing",
-    "Comparison": "comparison",
-    "Run": "runs",
-    "Scenario": "scenarios",
-    "report_repair": "report.repair",
+    "compare": "experiments.comparing",
+    "Comparison": "experiments.comparison",
+    "Run": "experiments.runs",
+    "Scenario": "experiments.scenarios",
+    "report_repair": "reports.repair",
 }
 
 
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    return getattr(import_module(f"gym_restructure.{_HOMES[name]}"), name)

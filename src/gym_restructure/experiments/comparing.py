@@ -25,9 +25,11 @@ from gym_restructure.experiments.methods import METHODS, default_methods
 from gym_restructure.experiments.own_scenario import EnvLike, env_factory, policy_source
 from gym_restructure.experiments.runs import PER_DOUBLING, Method, default_stop, run_method
 from gym_restructure.experiments.scenarios import Scenario, get_scenario
-from gym_restructure.experiments.scoring import Scorer, held_out_starts
-from gym_restructure.experiments.settings import describe, versions
+from gym_restructure.experiments.scoring import Scorer
+from gym_restructure.experiments.settings import describe
 from gym_restructure.io.archive import PathLike
+from gym_restructure.reports.starts import held_out_starts
+from gym_restructure.reports.versions import versions
 
 DEFAULT_SEEDS = 10
 MAX_SEEDS = 10_000
@@ -116,7 +118,7 @@ def compare(
     comparison = Comparison.load(out)
     comparison.write_tables(Path(out))
     if report:
-        from gym_restructure.experiments.report.comparison import report_comparison
+        from gym_restructure.experiments.reporting import report_comparison
 
         report_comparison(comparison, scenario, out)
     return comparison

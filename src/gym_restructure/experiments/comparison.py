@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 
 from gym_restructure.experiments.jobs import Result, stored_jobs
 from gym_restructure.experiments.runs import Checkpoint, RunRecord
-from gym_restructure.experiments.statistics import Estimate, estimate, interquartile_mean
-from gym_restructure.experiments.tables import json_text, markdown_table, write_csv, write_text
 from gym_restructure.io.archive import PathLike
+from gym_restructure.reports.statistics import Estimate, estimate, interquartile_mean
+from gym_restructure.reports.tables import json_text, markdown_table, write_csv, write_text
 
 SHARE_OF_BEST = 0.95
 """With no target, a run has recovered at this share of the best final success of any method."""
@@ -173,7 +173,7 @@ class Comparison:
         return f"{self.name}: {self.headline()}\n\n{markdown_table(self.table())}"
 
     def _repr_html_(self) -> str:
-        from gym_restructure.experiments.report.comparison import overview
+        from gym_restructure.experiments.reporting import overview
 
         return overview(self)
 

@@ -15,7 +15,8 @@ import gymnasium as gym
 from gym_restructure.core.episodes import Episode, kept_observation
 from gym_restructure.core.objectives import success_test
 from gym_restructure.experiments.isolation import isolated, use_one_torch_thread
-from gym_restructure.experiments.scoring import Scorer, held_out_starts
+from gym_restructure.experiments.scoring import Scorer
+from gym_restructure.reports.starts import held_out_starts
 
 if TYPE_CHECKING:
     from gym_restructure.experiments.scenarios import Scenario

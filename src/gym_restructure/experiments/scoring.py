@@ -33,12 +33,6 @@ class Score(NamedTuple):
     returns: NDArray[np.float64]
 
 
-def held_out_starts(seed: int, count: int) -> list[int]:
-    """Seeds for `reset` that depend on the run's seed alone, so all methods meet the same starts."""
-    stream = np.random.SeedSequence(seed, spawn_key=tuple(b"held out"))
-    return [int(start) for start in stream.generate_state(count)]
-
-
 class _Played(NamedTuple):
     """An episode's outcome, and its action in each situation, by the situation's number."""
 

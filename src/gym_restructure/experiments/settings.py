@@ -3,11 +3,9 @@
 import dataclasses
 import functools
 import json
-import platform
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from importlib import metadata
 from pathlib import PurePath
 from pickle import PicklingError
 from types import CodeType, FunctionType, MethodType, ModuleType
@@ -19,7 +17,6 @@ import numpy as np
 
 _LONGEST_SHOWN = 2_000
 _SPECIAL = ("__init__", "__call__")
-_PACKAGES = "gym-restructure gymnasium numpy numba scipy joblib stable-baselines3 torch pybullet minigrid"
 
 
 def describe(value: Any, enclosing: tuple[int, ...] = ()) -> Any:
@@ -133,13 +130,3 @@ def first_difference(stored: Any, wanted: Any, path: str = "") -> str | None:
         found = (first_difference(stored.get(name), wanted.get(name), f"{path}.{name}") for name in names)
         return next(filter(None, found), None)
     return None if stored == wanted else f"{path[1:]} was {stored!s:.80} and is now {wanted!s:.80}"
-
-
-@functools.cache
-def versions() -> dict[str, str]:
-    """The versions of Python and of the installed packages that results depend on."""
-    found = {"python": platform.python_version()}
-    for package in _PACKAGES.split():
-        with suppress(metadata.PackageNotFoundError):
-            found[package] = metadata.version(package)
-    return found

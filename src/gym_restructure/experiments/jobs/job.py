@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gym_restructure.experiments.errors import one_line
 from gym_restructure.experiments.jobs.signals import uncatchable_ctrl_c
-from gym_restructure.experiments.settings import versions
+from gym_restructure.reports.errors import one_line
+from gym_restructure.reports.versions import versions
 
 Result = dict[str, Any]
 

@@ -8,9 +8,9 @@ import cloudpickle
 import joblib
 from joblib.externals.loky.process_executor import TerminatedWorkerError
 
-from gym_restructure.experiments.errors import one_line
 from gym_restructure.experiments.jobs.job import Failure, Job, Stored, attempt
 from gym_restructure.experiments.jobs.signals import end_with, ignoring_ctrl_c
+from gym_restructure.reports.errors import one_line
 
 CONNECT_SECONDS = 10
 WORKER_SECONDS = 60

@@ -12,7 +12,7 @@ import gym_restructure as gr
 from gym_restructure.core.episodes import Episode
 from gym_restructure.core.situations import Describer
 from gym_restructure.experiments import report_repair
-from gym_restructure.experiments.report.failure_map import failure_map
+from gym_restructure.reports.failure_map import failure_map
 
 HOSTILE = '<script>alert("$\\x$")</script>'
 

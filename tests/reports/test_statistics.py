@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from gym_restructure.experiments.statistics import band, estimate, interquartile_mean
-from gym_restructure.experiments.tables import json_text, markdown_table, write_csv
+from gym_restructure.reports.statistics import band, estimate, interquartile_mean
+from gym_restructure.reports.tables import json_text, markdown_table, write_csv
 
 
 def test_the_interval_of_a_mean_is_near_the_textbook_one():

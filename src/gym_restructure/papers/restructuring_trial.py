@@ -10,10 +10,10 @@ from gym_restructure import ilp
 from gym_restructure.core.episodes import Episode
 from gym_restructure.envs.blocks import BlocksWorldEnv
 from gym_restructure.experiments.jobs import Result
-from gym_restructure.experiments.reproduce.restructuring_world import ChangedWorld, State, changed_env
 from gym_restructure.failure import FailurePredicate, GatedPolicy, learn_failure
 from gym_restructure.failure.evidence import FAIL
 from gym_restructure.failure.predicate import HEAD_MODE
+from gym_restructure.papers.restructuring_world import ChangedWorld, State, changed_env
 from gym_restructure.tabular import PAPER_FORGETTING, PAPER_PROFIT_SHARING, TabularAgent
 from gym_restructure.wrappers import PreconditionGateWrapper
 

@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gym_restructure.core.spaces import check_count
-from gym_restructure.experiments.figures import new_figure, plot_band, save_figure
 from gym_restructure.experiments.jobs import Job, Result, Workers, check_folder, run_jobs
-from gym_restructure.experiments.reproduce import Reproduction
-from gym_restructure.experiments.reproduce.restructuring_trial import EXAMPLES, MORE_EXAMPLES, trial, variant
-from gym_restructure.experiments.settings import versions
-from gym_restructure.experiments.statistics import estimate
-from gym_restructure.experiments.tables import json_text, markdown_table, write_csv, write_text
+from gym_restructure.papers import Reproduction
+from gym_restructure.papers.restructuring_trial import EXAMPLES, MORE_EXAMPLES, trial, variant
+from gym_restructure.reports.figures import new_figure, plot_band, save_figure
+from gym_restructure.reports.statistics import estimate
+from gym_restructure.reports.tables import json_text, markdown_table, write_csv, write_text
+from gym_restructure.reports.versions import versions
 
 TRIALS = 10
 EPISODES_BEFORE = 100_000

@@ -7,7 +7,7 @@ from gym_restructure.cli import main
 from gym_restructure.core.episodes import Runner
 from gym_restructure.core.policies import Actor
 from gym_restructure.envs.blocks import BlocksWorldEnv
-from gym_restructure.experiments.reproduce.restructuring_world import ChangedWorld, changed_env
+from gym_restructure.papers.restructuring_world import ChangedWorld, changed_env
 from gym_restructure.tabular import PAPER_PROFIT_SHARING, TabularAgent
 
 

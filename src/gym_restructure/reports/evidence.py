@@ -9,12 +9,12 @@ from matplotlib.figure import Figure
 from gym_restructure.core.episodes import Episode, Runner
 from gym_restructure.core.objectives import Success
 from gym_restructure.core.situations import Describer
-from gym_restructure.experiments.errors import one_line
-from gym_restructure.experiments.figures import save_figure
-from gym_restructure.experiments.report import page
-from gym_restructure.experiments.report.failure_map import Judged, failure_map
-from gym_restructure.experiments.report.filming import before_and_after, drawing, endings
 from gym_restructure.io.archive import atomic_write
+from gym_restructure.reports import page
+from gym_restructure.reports.errors import one_line
+from gym_restructure.reports.failure_map import Judged, failure_map
+from gym_restructure.reports.figures import save_figure
+from gym_restructure.reports.filming import before_and_after, drawing, endings
 
 
 class Mended(NamedTuple):

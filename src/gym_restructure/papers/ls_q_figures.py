@@ -12,9 +12,9 @@ from scipy.interpolate import CubicHermiteSpline
 from gym_restructure.envs.swing.drawing import draw
 from gym_restructure.envs.swing.robot import STEP_SECONDS, Robot, State
 from gym_restructure.envs.swing.task import ACTIONS
-from gym_restructure.experiments.figures import COLOURS, new_figure, plot_band
-from gym_restructure.experiments.reproduce.ls_q_trials import BINS, EXPLORING_SETS, CloseUp, Results
 from gym_restructure.io.archive import atomic_write
+from gym_restructure.papers.ls_q_trials import BINS, EXPLORING_SETS, CloseUp, Results
+from gym_restructure.reports.figures import COLOURS, new_figure, plot_band
 
 CloseUps = Mapping[str, CloseUp]
 

@@ -12,17 +12,17 @@ from gym_restructure.core.objectives import success_test
 from gym_restructure.core.policies import Actor
 from gym_restructure.core.situations import Describer
 from gym_restructure.experiments.comparison import HOW_TO_READ, Comparison
-from gym_restructure.experiments.figures import new_figure, plot_band, png_bytes
 from gym_restructure.experiments.isolation import isolated
-from gym_restructure.experiments.report import page
-from gym_restructure.experiments.report.evidence import Mended, evidence, saved_image, unless_it_fails
-from gym_restructure.experiments.report.failure_map import MOST_EPISODES
 from gym_restructure.experiments.runs import RunRecord
 from gym_restructure.experiments.scenarios import Scenario
-from gym_restructure.experiments.scoring import held_out_starts
-from gym_restructure.experiments.statistics import interquartile_mean
-from gym_restructure.experiments.tables import json_text, write_text
 from gym_restructure.io.archive import PathLike
+from gym_restructure.reports import page
+from gym_restructure.reports.evidence import Mended, evidence, saved_image, unless_it_fails
+from gym_restructure.reports.failure_map import MOST_EPISODES
+from gym_restructure.reports.figures import new_figure, plot_band, png_bytes
+from gym_restructure.reports.starts import held_out_starts
+from gym_restructure.reports.statistics import interquartile_mean
+from gym_restructure.reports.tables import json_text, write_text
 
 STEPS_FOR_THE_MAP = 5_000
 _CURVES_CAPTION = (

@@ -14,8 +14,8 @@ from PIL import Image, ImageDraw, ImageFont
 from gym_restructure.core.episodes import Episode, Runner
 from gym_restructure.core.objectives import Success
 from gym_restructure.core.spaces import key_function
-from gym_restructure.experiments.figures import new_figure
-from gym_restructure.experiments.report.failure_map import Judged
+from gym_restructure.reports.failure_map import Judged
+from gym_restructure.reports.figures import new_figure
 
 MOST_FRAMES = 80
 MOST_ENDINGS = 4

@@ -6,8 +6,8 @@ import pytest
 from PIL import Image
 
 from gym_restructure.experiments.jobs import Workers
-from gym_restructure.experiments.reproduce import ls_q
-from gym_restructure.experiments.reproduce.ls_q_trials import (
+from gym_restructure.papers import ls_q
+from gym_restructure.papers.ls_q_trials import (
     Played,
     close_up,
     measure_set,

@@ -10,14 +10,14 @@ from matplotlib.ticker import PercentFormatter
 
 from gym_restructure.core.episodes import Runner
 from gym_restructure.core.policies import Actor
-from gym_restructure.experiments.figures import COLOURS, new_figure
-from gym_restructure.experiments.report import page
-from gym_restructure.experiments.report.evidence import Mended, evidence, saved_image
-from gym_restructure.experiments.scoring import held_out_starts
-from gym_restructure.experiments.settings import versions
-from gym_restructure.experiments.tables import json_text, write_text
 from gym_restructure.io.archive import PathLike
 from gym_restructure.repairing import RepairResult, SuccessRate
+from gym_restructure.reports import page
+from gym_restructure.reports.evidence import Mended, evidence, saved_image
+from gym_restructure.reports.figures import COLOURS, new_figure
+from gym_restructure.reports.starts import held_out_starts
+from gym_restructure.reports.tables import json_text, write_text
+from gym_restructure.reports.versions import versions
 
 MOST_STAGES = 4
 EPISODES_A_STAGE = 20

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from gym_restructure.core.episodes import Episode
 from gym_restructure.core.situations import Describer
-from gym_restructure.experiments.figures import COLOURS, as_text, new_figure
+from gym_restructure.reports.figures import COLOURS, as_text, new_figure
 
 Judged = Sequence[tuple[Episode, bool]]
 

@@ -1,0 +1,1 @@
+"""Showing results: statistics over seeds, tables, figures, animations and self-contained HTML pages."""
