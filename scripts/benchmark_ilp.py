@@ -23,8 +23,8 @@ from pathlib import Path
 import numpy as np
 
 from gym_restructure import ilp
+from gym_restructure.ilp.accuracy import accuracy
 from gym_restructure.ilp.problem import read_examples
-from gym_restructure.ilp.theory import accuracy
 
 FAIL = ilp.Struct("fail", ("s",))
 BLOCK_MODES = ilp.parse_modes("""

@@ -5,7 +5,7 @@ from typing import ClassVar
 from gym_restructure import tabular
 from gym_restructure.agents.base import TabularAlgorithm
 
-Presets = dict[str, tabular.Rule]
+Presets = dict[str, tabular.LearningRule]
 
 
 class QLearning(TabularAlgorithm):

@@ -14,10 +14,10 @@ from stable_baselines3.common.utils import safe_mean
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, unwrap_vec_normalize
 
 from gym_restructure.agents.idle import NEVER, count_idle_steps, idle_steps
-from gym_restructure.agents.lanes import Lanes, LocalLanes
+from gym_restructure.agents.vec_drivers import DummyVecEnvDriver, VecEnvDriver
 from gym_restructure.core.spaces import check_count
 from gym_restructure.io.archive import Archive, PathLike, open_archive, write_archive
-from gym_restructure.tabular import Rule, TabularAgent
+from gym_restructure.tabular import LearningRule, TabularAgent
 from gym_restructure.tabular.agent import KIND
 from gym_restructure.tabular.driver import Driver
 
@@ -55,7 +55,7 @@ class TabularAlgorithm(BaseAlgorithm):
     """
 
     policy_aliases: ClassVar[dict[str, Any]] = {"TabularPolicy": TabularAgent}
-    presets: ClassVar[dict[str, Rule]]
+    presets: ClassVar[dict[str, LearningRule]]
     core: TabularAgent
     """The same learner without SB3."""
 
@@ -178,7 +178,11 @@ class TabularAlgorithm(BaseAlgorithm):
             total_timesteps = int(total_timesteps)
         total_timesteps = check_count("total_timesteps", total_timesteps, least=0)
         learner = self.core.learner
-        lanes = LocalLanes(learner, self.env) if type(self.env) is DummyVecEnv else Lanes(learner, self.env)
+        vec_driver = (
+            DummyVecEnvDriver(learner, self.env)
+            if type(self.env) is DummyVecEnv
+            else VecEnvDriver(learner, self.env)
+        )
         resets = reset_num_timesteps or self._last_obs is None
         if resets and self.core.seed is not None:
             self.env.seed(self.core.env_seed())
@@ -188,10 +192,10 @@ class TabularAlgorithm(BaseAlgorithm):
         if not self.logger.output_formats:
             log_interval = None
         try:
-            lanes.begin(self._last_obs) if resets else lanes.refresh()
+            vec_driver.begin(self._last_obs) if resets else vec_driver.refresh()
             callback.on_training_start(locals(), globals())
             callback.on_rollout_start()
-            self._collect(lanes, callback, total_timesteps, log_interval)
+            self._collect(vec_driver, callback, total_timesteps, log_interval)
         except BaseException:
             # The envs may be a step ahead of the traces.
             self._last_obs = None
@@ -203,34 +207,36 @@ class TabularAlgorithm(BaseAlgorithm):
         return self
 
     def _collect(
-        self, lanes: Lanes, callback: BaseCallback, total_timesteps: int, log_interval: int | None
+        self, vec_driver: VecEnvDriver, callback: BaseCallback, total_timesteps: int, log_interval: int | None
     ) -> None:
-        idle = idle_steps(callback) if isinstance(lanes, LocalLanes) and self.n_envs == 1 else NEVER
+        idle = (
+            idle_steps(callback) if isinstance(vec_driver, DummyVecEnvDriver) and self.n_envs == 1 else NEVER
+        )
         if idle == NEVER:
             self.core.learner.expect(total_timesteps - self.num_timesteps)
         while self.num_timesteps < total_timesteps:
             episodes_before = self._episode_num
             idle = NEVER if idle == NEVER else idle_steps(callback)
-            if idle > 0 and isinstance(lanes, LocalLanes):
+            if idle > 0 and isinstance(vec_driver, DummyVecEnvDriver):
                 steps = min(idle, total_timesteps - self.num_timesteps, LONGEST_STRETCH)
                 episodes = log_interval and log_interval - self._episode_num % log_interval
-                count_idle_steps(callback, self._run_unobserved(lanes, steps, episodes or None))
-            elif not self._step_observed(lanes, callback):
+                count_idle_steps(callback, self._run_unobserved(vec_driver, steps, episodes or None))
+            elif not self._step_observed(vec_driver, callback):
                 break
             self._update_current_progress_remaining(self.num_timesteps, total_timesteps)
             if log_interval and self._episode_num // log_interval > episodes_before // log_interval:
                 self.dump_logs()
 
-    def _step_observed(self, lanes: Lanes, callback: BaseCallback) -> bool:
+    def _step_observed(self, vec_driver: VecEnvDriver, callback: BaseCallback) -> bool:
         """Take one step in every env and show it to the callback. Return whether to go on."""
-        actions, new_obs, rewards, dones, infos = lanes.step()
+        actions, new_obs, rewards, dones, infos = vec_driver.step()
         self._last_obs = new_obs
         self.num_timesteps += self.n_envs
         ended = dones.tolist().count(True)
         if ended:
             self._update_info_buffer(infos, dones)
             self._episode_num += ended
-            self.core.learner.drop_outcomes()
+            self.core.learner.drop_statistics()
         callback.update_locals(
             {"actions": actions, "new_obs": new_obs, "rewards": rewards, "dones": dones, "infos": infos}
         )
@@ -241,9 +247,9 @@ class TabularAlgorithm(BaseAlgorithm):
             callback.on_rollout_start()
         return True
 
-    def _run_unobserved(self, lanes: LocalLanes, steps: int, episodes: int | None) -> int:
+    def _run_unobserved(self, vec_driver: DummyVecEnvDriver, steps: int, episodes: int | None) -> int:
         """Take steps that no callback needs to see, compiled if possible, and return their number."""
-        learner, env = self.core.learner, lanes.env.envs[0]
+        learner, env = self.core.learner, vec_driver.env.envs[0]
         if self._driver is None or self._driver.env is not env:
             self._driver = Driver(learner, env)
         monitor: Any = unwrap_wrapper(env, Monitor)
@@ -251,12 +257,12 @@ class TabularAlgorithm(BaseAlgorithm):
         self._driver.run(steps, episodes, None)
         if not learner.is_running(0):
             self._driver.reset()
-        self._last_obs = lanes.batch([self._driver.observation()])
+        self._last_obs = vec_driver.batch([self._driver.observation()])
         self.num_timesteps += learner.n_steps - start
-        outcomes, window = learner.take_outcomes(), self._stats_window_size
-        self._episode_num += len(outcomes.returns)
+        statistics, window = learner.take_statistics(), self._stats_window_size
+        self._episode_num += len(statistics.returns)
         infos: list[dict[str, Any]] = [
-            {"is_success": bool(success)} for success in outcomes.successes[-window:] if success >= 0
+            {"is_success": bool(success)} for success in statistics.successes[-window:] if success >= 0
         ]
         if monitor:
             # As in SB3, the returns are the Monitor's, which may lie beneath a wrapper that changes rewards.

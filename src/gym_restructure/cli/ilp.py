@@ -23,8 +23,8 @@ def ilp(
 ) -> None:
     """Learn Prolog rules from examples, background knowledge and mode declarations."""
     from gym_restructure.ilp import learn
+    from gym_restructure.ilp.accuracy import accuracy
     from gym_restructure.ilp.problem import read_examples, read_problem
-    from gym_restructure.ilp.theory import accuracy
 
     overrides = _parse_settings(set_ or [])
     held_out = read_examples(test) if test else None

@@ -7,9 +7,9 @@ from gym_restructure.ilp.learner import learn
 from gym_restructure.ilp.modes import NUMBER, Mode, Slot, parse_modes
 from gym_restructure.ilp.problem import Problem, read_problem
 from gym_restructure.ilp.settings import Settings
-from gym_restructure.ilp.theory import Theory
 from gym_restructure.prolog.parser import parse_clauses, parse_term
 from gym_restructure.prolog.terms import NIL, Clause, Struct, Term, Var, show
+from gym_restructure.prolog.theory import Theory
 
 __all__ = [
     "NIL",

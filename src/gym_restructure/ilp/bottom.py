@@ -8,6 +8,7 @@ from gym_restructure.ilp.head import Head
 from gym_restructure.ilp.modes import NUMBER, Mode, Slot
 from gym_restructure.ilp.relations import Relation
 from gym_restructure.ilp.scoring import Scorer
+from gym_restructure.ilp.tables import FactTables
 from gym_restructure.prolog.program import NO_FACTS, Row, picker
 from gym_restructure.prolog.query import ALL_ANSWERS
 from gym_restructure.prolog.terms import Struct, Term, Var, is_ground, signature, substitute
@@ -56,8 +57,8 @@ class Bottom:
         numbers: The value in this example of each variable that may get a threshold.
     """
 
-    def __init__(self, head: Head, seed: int, scorer: Scorer) -> None:
-        self._view, self.literals = head, list[Literal]()
+    def __init__(self, tables: FactTables, seed: int, scorer: Scorer) -> None:
+        self._tables, self.literals, head = tables, list[Literal](), tables.head
         self.numbers: dict[int, float] = {}
         self.terms: dict[str, dict[Term, int]] = {}  # By type, the variable that stands for each term.
         self.fitting, self.outputs = head.fitting, 0
@@ -84,8 +85,9 @@ class Bottom:
 
     def comparison(self, variable: int, operator: str, bound: float, cost: float) -> Literal:
         """Add a threshold on one of `numbers`."""
-        name = self._view.variables[variable] if variable < len(self._view.slots) else Var("V0")
-        relation = self._view.relation(Struct(operator, (name, bound)))
+        of_head = self._tables.head.variables
+        name = of_head[variable] if variable < len(of_head) else Var("V0")
+        relation = self._tables.relation(Struct(operator, (name, bound)))
         return self.add(Literal(relation, (variable,), 1 << variable, 0, cost))
 
 
@@ -140,6 +142,7 @@ class Saturator:
 
     def __init__(self, head: Head, modes: Sequence[Mode], scorer: Scorer) -> None:
         self.head, self.scorer, self.settings = head, scorer, scorer.settings
+        self._tables = FactTables(head)
         self._modes = [_BodyMode(mode, head) for mode in modes]
         self._share_numbers = numbers_are_arguments(head.mode, modes)
         # `+type = #type` lets a variable be fixed. That is done in place: on(X,a) rather than on(X,Y), Y = a.
@@ -148,7 +151,7 @@ class Saturator:
         self._input_types = {mode.input_types for mode in self._modes}
 
     def saturate(self, seed: int) -> Bottom:
-        bottom = Bottom(self.head, seed, self.scorer)
+        bottom = Bottom(self._tables, seed, self.scorer)
         self._count, self._known = len(self.head.slots), dict[tuple[Relation, tuple[int, ...]], Literal]()
         # By type: the terms that can be inputs, with the layer that made them so.
         ready = {
@@ -210,7 +213,7 @@ class Saturator:
         relation = mode.relations.get(tuple(shape))
         if relation is None:
             args = [s[0] if isinstance(s, tuple) else Var(f"H{s}" if s >= 0 else f"V{~s}") for s in shape]
-            relation = mode.relations[tuple(shape)] = self.head.relation(mode.mode.fill(args))
+            relation = mode.relations[tuple(shape)] = self._tables.relation(mode.mode.fill(args))
         key = (relation, tuple(local))
         twin = self._known.get(key)
         if twin and inputs & twin.inputs == inputs:

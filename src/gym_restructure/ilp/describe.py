@@ -8,6 +8,7 @@ from gym_restructure.ilp import bitsets
 from gym_restructure.ilp.examples import Dataset
 from gym_restructure.ilp.head import Head
 from gym_restructure.ilp.modes import Mode, Slot
+from gym_restructure.ilp.tables import FactTables
 from gym_restructure.prolog.program import Program
 from gym_restructure.prolog.terms import Clause, Struct, Term, arguments, substitute, tidy
 
@@ -17,7 +18,7 @@ class Describer:
 
     def __init__(self, data: Dataset, program: Program) -> None:
         self.data, self.program = data, program
-        self._heads: dict[Term, Head] = {}
+        self._heads: dict[Term, FactTables] = {}
 
     @cached_property
     def _background_about(self) -> dict[Term, list[Term]]:
@@ -43,13 +44,13 @@ class Describer:
             return None
         mode = Mode(Struct(goal.functor, (Slot("+", ""), *goal.args[1:])), head=True)
         if mode not in self._heads:
-            self._heads[mode] = Head(mode, self.data, self.program)
-        head = self._heads[mode]
+            self._heads[mode] = FactTables(Head(mode, self.data, self.program))
+        head = self._heads[mode].head
         variable = head.variables[0]
         body = list(dict.fromkeys(substitute(fact, {situation: variable}) for fact in facts))
         cover = head.fitting
         for literal in body:
-            cover &= head.relation(literal).matches((), {(): cover}).any.get((), 0)
+            cover &= self._heads[mode].relation(literal).matches((), {(): cover}).any.get((), 0)
         if example.readings is not None:
             values = self.data.readings[number]
             same = np.flatnonzero(bitsets.to_mask(cover, self.data.size))

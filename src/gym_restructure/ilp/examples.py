@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from gym_restructure.ilp import bitsets
 from gym_restructure.prolog.floats import marked, need_marks
-from gym_restructure.prolog.program import Row, Situation, index_situation
+from gym_restructure.prolog.program import FactIndex, Row, index_facts
 from gym_restructure.prolog.terms import Signature, Struct, Term, arguments, is_ground, show, signature
 
 
@@ -100,7 +100,7 @@ class Dataset:
         self.facts = self._index_facts()
         self.names, self.readings = self._stack_readings()
         self.columns = {name: column for column, name in enumerate(self.names)}
-        self._situations: dict[tuple[int, bool], Situation] = {}
+        self._situations: dict[tuple[int, bool], FactIndex] = {}
 
     def _index_facts(self) -> dict[Signature, dict[Row, list[int]]]:
         owners: dict[Term, list[int]] = {}
@@ -141,7 +141,7 @@ class Dataset:
         """The predicates whose facts differ from one example to the next."""
         return frozenset([*self.facts, *((name, 2) for name in self.names)])
 
-    def situation(self, number: int, calls: Iterable[Signature]) -> Situation:
+    def situation(self, number: int, calls: Iterable[Signature]) -> FactIndex:
         """The facts of one example, for a proof that may consult `calls`."""
         with_readings = any(name in self.columns for name, _ in calls)
         if (number, with_readings) not in self._situations:
@@ -149,5 +149,5 @@ class Dataset:
                 self._situations.clear()
             example = self.examples[number]
             facts = example.all_facts() if with_readings else _ordered(example.facts)
-            self._situations[number, with_readings] = index_situation(facts)
+            self._situations[number, with_readings] = index_facts(facts)
         return self._situations[number, with_readings]

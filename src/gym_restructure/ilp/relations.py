@@ -5,14 +5,13 @@ literal is then a table from the values of its other variables to the examples i
 true.
 """
 
-from __future__ import annotations
-
+from collections.abc import Callable
 from functools import cached_property
 from itertools import filterfalse, repeat
 from operator import itemgetter, or_
-from typing import TYPE_CHECKING
 
 from gym_restructure.ilp import bitsets
+from gym_restructure.ilp.head import Head
 from gym_restructure.prolog.program import NO_FACTS, Row, picker
 from gym_restructure.prolog.query import ALL_ANSWERS, Query
 from gym_restructure.prolog.terms import (
@@ -23,9 +22,6 @@ from gym_restructure.prolog.terms import (
     is_ground,
     variables,
 )
-
-if TYPE_CHECKING:
-    from gym_restructure.ilp.head import Head
 
 Table = dict[Row, int]
 """For each tuple of values, a set of examples."""
@@ -77,12 +73,16 @@ class Relation:
 
 
 class StoredRelation(Relation):
-    """A literal of a predicate whose instances are all listed."""
+    """A literal of a predicate whose instances are all listed. `facts` gives those with its constants."""
+
+    def __init__(self, head: Head, literal: Term, facts: Callable[[], list[tuple[Row, int]]]) -> None:
+        super().__init__(head, literal)
+        self._facts = facts
 
     @cached_property
     def _rows(self) -> list[tuple[Row, int]]:
         rest = [arg for arg in arguments(self.literal) if arg not in self.head.inputs]
-        rows = self.head.facts_like(self.literal)
+        rows = self._facts()
         for position, arg in enumerate(rest):
             if isinstance(arg, Var) and (first := rest.index(arg)) != position:
                 rows = [item for item in rows if item[0][position] == item[0][first]]

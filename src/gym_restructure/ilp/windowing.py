@@ -12,9 +12,9 @@ from gym_restructure.ilp import bitsets
 from gym_restructure.ilp.examples import Dataset, Example
 from gym_restructure.ilp.modes import NUMBER, Mode, Slot
 from gym_restructure.ilp.scoring import Scorer
-from gym_restructure.ilp.theory import Theory
 from gym_restructure.prolog.program import Program
 from gym_restructure.prolog.terms import Clause, Struct, Var, arguments, signature
+from gym_restructure.prolog.theory import Theory
 
 _SAMPLE, _MISTAKES, _ROUNDS = 1000, 300, 8  # The first two are for each class.
 

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from gym_restructure.prolog import steps
 from gym_restructure.prolog.arithmetic import COMPARISONS, FUNCTIONS, number
 from gym_restructure.prolog.floats import marked
-from gym_restructure.prolog.program import Program, Row, Situation, picker
+from gym_restructure.prolog.program import FactIndex, Program, Row, picker
 from gym_restructure.prolog.steps import Registers, Step
 from gym_restructure.prolog.terms import (
     Signature,
@@ -62,7 +62,7 @@ class _Register(NamedTuple):
 
 def compile_query(
     program: Program, goal: Term, inputs: Sequence[Var], outputs: Sequence[Var]
-) -> Callable[[Row, Situation, int], list[Row]]:
+) -> Callable[[Row, FactIndex, int], list[Row]]:
     """Build `prove(input values, situation, most answers)`, which lists `outputs` for each proof."""
     compiler = _Compiler(program)
     bindings: Bindings = {variable: compiler.register() for variable in inputs}
@@ -84,7 +84,7 @@ def compile_query(
         raise NeedsProlog
     rest = compiler.registers[_INPUTS + len(inputs) :]
 
-    def prove(values: Row, situation: Situation, wanted: int) -> list[Row]:
+    def prove(values: Row, situation: FactIndex, wanted: int) -> list[Row]:
         answers: list[Row] = []
         try:
             start([situation, answers, wanted, MAX_LOOKUPS, *values, *rest])

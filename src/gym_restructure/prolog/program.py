@@ -22,13 +22,13 @@ from gym_restructure.prolog.terms import (
 )
 
 Row = tuple[Term, ...]
-Situation = dict[str, list[Row]]
+FactIndex = dict[str, list[Row]]
 """The facts private to one example: the arguments of each, by predicate name."""
-NO_FACTS: Situation = {}
+NO_FACTS: FactIndex = {}
 
 
-def index_situation(facts: Iterable[Term]) -> Situation:
-    situation: Situation = {}
+def index_facts(facts: Iterable[Term]) -> FactIndex:
+    situation: FactIndex = {}
     for fact in facts:
         functor, args = (fact, ()) if type(fact) is str else fact
         if need_marks(args):

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from gym_restructure.prolog.native import NeedsProlog, compile_query
-from gym_restructure.prolog.program import Program, Row, Situation
+from gym_restructure.prolog.program import FactIndex, Program, Row
 from gym_restructure.prolog.swipl import PrologQuery
 from gym_restructure.prolog.terms import Term, Var
 
@@ -19,7 +19,7 @@ class Query:
         calls: The predicates that a proof may call.
     """
 
-    answer: Callable[[Row, Situation, int], list[Row]]
+    answer: Callable[[Row, FactIndex, int], list[Row]]
 
     def __init__(self, program: Program, goal: Term, inputs: Sequence[Var], outputs: Sequence[Var]) -> None:
         self.calls = program.reachable(goal)
@@ -30,7 +30,7 @@ class Query:
             prolog = self._prolog = PrologQuery(program, goal, inputs, outputs)
             self.answer = prolog.answer
 
-    def answer_all(self, calls: Iterable[tuple[Row, Situation]], wanted: int) -> Iterator[list[Row]]:
+    def answer_all(self, calls: Iterable[tuple[Row, FactIndex]], wanted: int) -> Iterator[list[Row]]:
         """The answers to each call. Calls are taken as they are needed, since situations take memory."""
         if self._prolog:
             return self._prolog.answer_all(calls, wanted)

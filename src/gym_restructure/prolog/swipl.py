@@ -19,7 +19,7 @@ from gym_restructure.prolog.arithmetic import COMPARISONS
 from gym_restructure.prolog.floats import marked_row
 from gym_restructure.prolog.library import map_calls
 from gym_restructure.prolog.parser import Reader
-from gym_restructure.prolog.program import Program, Row, Situation
+from gym_restructure.prolog.program import FactIndex, Program, Row
 from gym_restructure.prolog.recursion import tabled_cycles
 from gym_restructure.prolog.terms import Clause, Struct, Term, Var, arguments, most_general, show, signature
 
@@ -128,7 +128,7 @@ class PrologQuery:
         _MODULES.move_to_end(self._source)
         return _MODULES[self._source]
 
-    def _facts(self, situation: Situation) -> str:
+    def _facts(self, situation: FactIndex) -> str:
         return ",".join(
             show(_PREFIX + name) + _tuple(row)[1:]
             for name, arity in self._own
@@ -136,16 +136,16 @@ class PrologQuery:
             if len(row) == arity
         )
 
-    def answer(self, values: Row, situation: Situation, wanted: int) -> list[Row]:
+    def answer(self, values: Row, situation: FactIndex, wanted: int) -> list[Row]:
         return self._answer_batch([(values, situation)], wanted)[0]
 
-    def answer_all(self, calls: Iterable[tuple[Row, Situation]], wanted: int) -> Iterator[list[Row]]:
+    def answer_all(self, calls: Iterable[tuple[Row, FactIndex]], wanted: int) -> Iterator[list[Row]]:
         # In batches, since each request costs more than a small proof, and Ctrl-C acts only between them.
         remaining = iter(calls)
         while batch := list(islice(remaining, 256)):
             yield from self._answer_batch(batch, wanted)
 
-    def _answer_batch(self, calls: list[tuple[Row, Situation]], wanted: int) -> list[list[Row]]:
+    def _answer_batch(self, calls: list[tuple[Row, FactIndex]], wanted: int) -> list[list[Row]]:
         limits = f"limits({MAX_INFERENCES},{MAX_SECONDS},{MAX_BYTES})"
         with _LOCK:
             module, requests = self._module(), []

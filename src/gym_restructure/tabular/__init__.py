@@ -11,7 +11,7 @@ from gym_restructure.tabular.profit_sharing import (
     ProfitSharingRule,
 )
 from gym_restructure.tabular.q_learning import DEFAULT_LS, PAPER_LS, PAPER_Q, LSRule, QRule
-from gym_restructure.tabular.rules import Rule
+from gym_restructure.tabular.rules import LearningRule
 from gym_restructure.tabular.table import TERMINAL, Table
 
 __all__ = [
@@ -22,10 +22,10 @@ __all__ = [
     "PAPER_Q",
     "TERMINAL",
     "LSRule",
+    "LearningRule",
     "MeanProfitSharingRule",
     "ProfitSharingRule",
     "QRule",
-    "Rule",
     "Table",
     "TabularAgent",
 ]

@@ -14,7 +14,7 @@ from gym_restructure.tabular import storage
 from gym_restructure.tabular.driver import Driver
 from gym_restructure.tabular.learner import Learner
 from gym_restructure.tabular.profit_sharing import ProfitSharingRule
-from gym_restructure.tabular.rules import RULES, Rule, configured
+from gym_restructure.tabular.rules import RULES, LearningRule, configured
 from gym_restructure.tabular.table import INITIAL, MISSING, ROWS, SCALE, Table
 
 KIND = "tabular agent"
@@ -32,14 +32,17 @@ class TabularAgent:
     """
 
     def __init__(
-        self, rule: Rule, env: gym.Env[Any, Any] | tuple[Space[Any], Space[Any]], seed: int | None = None
+        self,
+        rule: LearningRule,
+        env: gym.Env[Any, Any] | tuple[Space[Any], Space[Any]],
+        seed: int | None = None,
     ) -> None:
         if not isinstance(env, gym.Env | tuple):
             raise TypeError(f"env is a {type(env).__name__}: expected a Gymnasium env or a pair of spaces.")
         spaces = env if isinstance(env, tuple) else (env.observation_space, env.action_space)
         self.observation_space, self.action_space = spaces
         self.learner = Learner(rule, *spaces, np.random.default_rng(0))
-        self.last_episodes = self.learner.take_outcomes()
+        self.last_episodes = self.learner.take_statistics()
         """The episodes that the last call of `learn` finished."""
         self._driver = None if isinstance(env, tuple) else Driver(self.learner, env)
         self.reseed(seed)
@@ -51,7 +54,7 @@ class TabularAgent:
         return f"TabularAgent({self.rule}, {self.n_states:,} states, {self.num_timesteps:,} steps)"
 
     @property
-    def rule(self) -> Rule:
+    def rule(self) -> LearningRule:
         return self.learner.rule
 
     @property
@@ -159,7 +162,7 @@ class TabularAgent:
             self.learner.traces[0].clear()
             raise
         finally:
-            self.last_episodes = self.learner.take_outcomes()
+            self.last_episodes = self.learner.take_statistics()
         return self
 
     def predict(

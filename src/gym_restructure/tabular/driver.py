@@ -10,7 +10,7 @@ from gym_restructure.core.episodes import MAX_EPISODE_STEPS
 from gym_restructure.core.policies import mask_reader
 from gym_restructure.tabular.columns import forward
 from gym_restructure.tabular.jit import compile_for
-from gym_restructure.tabular.learner import Learner, Outcomes
+from gym_restructure.tabular.learner import EpisodeStatistics, Learner
 from gym_restructure.tabular.loop import NO_ACTION, UNASKED, UNTRUSTED, Routes, run_loop
 from gym_restructure.tabular.stack import NO_LIMIT, NotCompilable, Stack, observation_from_key
 from gym_restructure.tabular.toy_text import ToyText
@@ -28,7 +28,7 @@ _demand: Counter[tuple[type, type]] = Counter()
 
 
 class Driver:
-    """Feeds a learner's first lane from one env."""
+    """Feeds a learner from one env."""
 
     def __init__(self, learner: Learner, env: gym.Env[Any, Any]) -> None:
         self.learner = learner
@@ -121,7 +121,7 @@ class Driver:
         if gate is not None and gate.router is not self._router:
             self._router, self._trusted = gate.router, np.empty(0, np.int32)
         size = min(max_steps, max_episodes)
-        outcomes = Outcomes(np.empty(size), np.empty(size, np.int64), np.empty(size, np.int8))
+        statistics = EpisodeStatistics(np.empty(size), np.empty(size, np.int64), np.empty(size, np.int8))
         routes = Routes(
             gate is not None, self._trusted, np.empty(0, bool), np.empty(learner.table.n_actions, "q")
         )
@@ -142,7 +142,7 @@ class Driver:
                 forward(learner.traces[0]),
                 dynamics,
                 routes,
-                outcomes.part(episodes, size),
+                statistics.part(episodes, size),
                 learner.rng,
                 stack.base.np_random,
                 max_steps - steps,
@@ -152,10 +152,10 @@ class Driver:
                 reward,
             )
             steps, episodes = steps + new_steps, episodes + new_episodes
-        outcomes = outcomes.part(0, episodes)
+        statistics = statistics.part(0, episodes)
         learner.n_steps += steps
-        learner.add_outcomes(outcomes)
-        stack.catch_up(steps, outcomes, learner.traces[0])
+        learner.add_statistics(statistics)
+        stack.catch_up(steps, statistics, learner.traces[0])
         self._observation = None
 
     def _ask_gate(self, stack: Stack) -> tuple[int, int]:

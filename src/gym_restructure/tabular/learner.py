@@ -13,29 +13,35 @@ from gym_restructure.core.spaces import check_discrete_action
 from gym_restructure.tabular.columns import shared, unshared
 from gym_restructure.tabular.observations import Key, Keys
 from gym_restructure.tabular.routines import routines_for
-from gym_restructure.tabular.rules import Rule, configured
+from gym_restructure.tabular.rules import LearningRule, configured
 from gym_restructure.tabular.table import MISSING, TERMINAL, Table
 from gym_restructure.tabular.trace import LENGTH, ROW, Trace
 
 MAX_ACTIONS = 100_000
 
 
-class Outcomes(NamedTuple):
+class EpisodeStatistics(NamedTuple):
     """Finished episodes. A success is 1 or 0, or -1 if the env does not give `info["is_success"]`."""
 
     returns: NDArray[np.float64]
     lengths: NDArray[np.int64]
     successes: NDArray[np.int8]
 
-    def part(self, start: int, stop: int) -> "Outcomes":
-        return Outcomes(self.returns[start:stop], self.lengths[start:stop], self.successes[start:stop])
+    def part(self, start: int, stop: int) -> "EpisodeStatistics":
+        return EpisodeStatistics(
+            self.returns[start:stop], self.lengths[start:stop], self.successes[start:stop]
+        )
 
 
 class Learner:
-    """Everything that learning changes. Each env that feeds it has a lane, with a trace of its own."""
+    """Everything that learning changes. Each env that feeds it has a trace of its own."""
 
     def __init__(
-        self, rule: Rule, observation_space: Space[Any], action_space: Space[Any], rng: np.random.Generator
+        self,
+        rule: LearningRule,
+        observation_space: Space[Any],
+        action_space: Space[Any],
+        rng: np.random.Generator,
     ) -> None:
         if not isinstance(action_space, spaces.Discrete):
             raise ValueError(f"The action space {action_space} is not allowed: a table needs a Discrete one.")
@@ -57,7 +63,7 @@ class Learner:
         self.epsilon = self.rule.epsilon_in(0)
         self._rows: dict[Key, int] = {}
         self.expect(0)
-        self.drop_outcomes()
+        self.drop_statistics()
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {
@@ -79,19 +85,19 @@ class Learner:
         self.n_episodes += count
         self.epsilon = self.rule.epsilon_in(self.n_episodes - self.schedule_start)
 
-    def add_outcomes(self, outcomes: Outcomes) -> None:
-        for kept, new in zip(self._finished, outcomes, strict=True):
+    def add_statistics(self, statistics: EpisodeStatistics) -> None:
+        for kept, new in zip(self._finished, statistics, strict=True):
             kept.frombytes(np.asarray(new).tobytes())
-        self.count_episodes(len(outcomes.returns))
+        self.count_episodes(len(statistics.returns))
 
-    def drop_outcomes(self) -> None:
+    def drop_statistics(self) -> None:
         self._finished: tuple[array[Any], ...] = (array("d"), array("q"), array("b"))
 
-    def take_outcomes(self) -> Outcomes:
+    def take_statistics(self) -> EpisodeStatistics:
         """Hand over the episodes that finished since the last call."""
         finished = self._finished
-        self.drop_outcomes()
-        return Outcomes(*(np.frombuffer(values, values.typecode) for values in finished))
+        self.drop_statistics()
+        return EpisodeStatistics(*(np.frombuffer(values, values.typecode) for values in finished))
 
     def find_row(self, key: Key) -> int:
         row = self._rows.get(key)
@@ -133,37 +139,43 @@ class Learner:
             table.set_legal(row, legal, len(legal))
         return row
 
-    def begin(self, lane: int, observation: Any, mask: Any) -> None:
-        """Start an episode. One that was under way in this lane is dropped."""
-        trace = self.traces[lane]
+    def begin(self, env_index: int, observation: Any, mask: Any) -> None:
+        """Start an episode. One that was under way in this env is dropped."""
+        trace = self.traces[env_index]
         trace.clear()
         trace.position[ROW] = self.visit(self.keys.of(observation), mask)
 
-    def refresh(self, lane: int, mask: Any) -> None:
+    def refresh(self, env_index: int, mask: Any) -> None:
         """Note the current state's mask again: it may have changed while learning was paused."""
-        self.visit(self.table.key_of(self.traces[lane].position[ROW]), mask)
+        self.visit(self.table.key_of(self.traces[env_index].position[ROW]), mask)
 
-    def is_running(self, lane: int) -> bool:
-        return self.traces[lane].position[ROW] != MISSING
+    def is_running(self, env_index: int) -> bool:
+        return self.traces[env_index].position[ROW] != MISSING
 
-    def act(self, lane: int) -> int:
-        row = self.traces[lane].position[ROW]
+    def act(self, env_index: int) -> int:
+        row = self.traces[env_index].position[ROW]
         choose = self._routines.choose
         return self.first_action + choose(self.rule, self.table, row, self.epsilon, self.rng.random())
 
     def observe(
-        self, lane: int, action: int, reward: Any, observation: Any, mask: Any, info: dict[str, Any]
+        self, env_index: int, action: int, reward: Any, observation: Any, mask: Any, info: dict[str, Any]
     ) -> None:
         """Learn from a step after which the episode goes on."""
-        self._learn(lane, action, reward, self.visit(self.keys.of(observation), mask), info)
+        self._learn(env_index, action, reward, self.visit(self.keys.of(observation), mask), info)
 
     def observe_last(
-        self, lane: int, action: int, reward: Any, observation: Any, terminated: bool, info: dict[str, Any]
+        self,
+        env_index: int,
+        action: int,
+        reward: Any,
+        observation: Any,
+        terminated: bool,
+        info: dict[str, Any],
     ) -> None:
         """Learn from an episode's last step. A time limit bootstraps; a termination does not."""
         next_row = TERMINAL if terminated else self.find_row(self.keys.of(observation))
-        self._learn(lane, action, reward, next_row, info)
-        trace = self.traces[lane]
+        self._learn(env_index, action, reward, next_row, info)
+        trace = self.traces[env_index]
         self._routines.end_episode(self.rule, self.table, trace)
         returns, lengths, successes = self._finished
         returns.append(trace.total_reward[0])
@@ -172,15 +184,15 @@ class Learner:
         self.count_episodes(1)
         trace.clear()
 
-    def _learn(self, lane: int, action: int, reward: Any, next_row: int, info: dict[str, Any]) -> None:
+    def _learn(self, env_index: int, action: int, reward: Any, next_row: int, info: dict[str, Any]) -> None:
         if not isfinite(reward):
             raise ValueError(f"The env gave the reward {reward!r}: expected a finite number.")
         own = True
         if "executed_action" in info:
             action, own = self._executed(action, info), info.get("controller") != "old"
-        trace = self.traces[lane]
+        trace = self.traces[env_index]
         if not trace.has_room():
-            trace = self.traces[lane] = trace.with_room()
+            trace = self.traces[env_index] = trace.with_room()
         self._routines.learn_step(
             self.rule, self.table, trace, action - self.first_action, float(reward), next_row, own
         )

@@ -5,8 +5,8 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from gym_restructure.tabular.columns import Column
-from gym_restructure.tabular.learner import Outcomes
-from gym_restructure.tabular.rules import Rule, learn_step
+from gym_restructure.tabular.learner import EpisodeStatistics
+from gym_restructure.tabular.rules import LearningRule, learn_step
 from gym_restructure.tabular.table import MISSING, TERMINAL, Table
 from gym_restructure.tabular.trace import LENGTH, ROW, Trace
 
@@ -72,12 +72,12 @@ class Routes(NamedTuple):
 
 
 def run_loop(
-    rule: Rule,
+    rule: LearningRule,
     table: Table,
     trace: Trace,
     dynamics: Dynamics,
     routes: Routes,
-    outcomes: Outcomes,
+    statistics: EpisodeStatistics,
     rng: np.random.Generator,
     env_rng: np.random.Generator,
     max_steps: int,
@@ -86,7 +86,7 @@ def run_loop(
     action: int,
     reward: float,
 ) -> tuple[int, int, bool, int, float]:
-    """Go on with an episode until the steps are spent, `outcomes` is full, or something needs Python.
+    """Go on with an episode until the steps are spent, `statistics` is full, or something needs Python.
 
     Returns the steps taken, the episodes finished, and whether the gate has to be asked about the current
     state. If so, the step that led there is not yet learned: its action and reward follow, to be passed back.
@@ -107,15 +107,15 @@ def run_loop(
             learn_step(rule, table, trace, action, reward, row, not routes.is_trusted(trace.position[ROW]))
         if ended:
             rule.end_episode(table, trace)
-            outcomes.returns[episodes] = trace.total_reward[0]
-            outcomes.lengths[episodes] = trace.position[LENGTH]
-            outcomes.successes[episodes] = dynamics.is_success()
+            statistics.returns[episodes] = trace.total_reward[0]
+            statistics.lengths[episodes] = trace.position[LENGTH]
+            statistics.successes[episodes] = dynamics.is_success()
             episodes += 1
             epsilon = rule.epsilon_in(first_episode + episodes)
             trace.clear()
         if (
             steps == max_steps
-            or episodes == len(outcomes.returns)
+            or episodes == len(statistics.returns)
             or not (table.has_room() and trace.has_room())
         ):
             return steps, episodes, False, NO_ACTION, 0.0

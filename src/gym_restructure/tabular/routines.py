@@ -6,7 +6,7 @@ from functools import cache
 from typing import Any, NamedTuple
 
 from gym_restructure.tabular.jit import compile_exactly
-from gym_restructure.tabular.rules import Rule, configured, learn_step
+from gym_restructure.tabular.rules import LearningRule, configured, learn_step
 from gym_restructure.tabular.table import Table
 from gym_restructure.tabular.trace import Trace
 
@@ -20,12 +20,12 @@ _demand: Counter[type] = Counter()
 class Routines(NamedTuple):
     """Functions whose first argument is the rule."""
 
-    choose: Callable[[Rule, Table, int, float, float], int]
-    learn_step: Callable[[Rule, Table, Trace, int, float, int, bool], None]
-    end_episode: Callable[[Rule, Table, Trace], None]
+    choose: Callable[[LearningRule, Table, int, float, float], int]
+    learn_step: Callable[[LearningRule, Table, Trace, int, float, int, bool], None]
+    end_episode: Callable[[LearningRule, Table, Trace], None]
 
 
-def routines_for(rule: Rule, steps: int) -> Routines:
+def routines_for(rule: LearningRule, steps: int) -> Routines:
     """Return the routines that pay for that many more steps."""
     kind: type = type(rule)
     _demand[kind] += steps

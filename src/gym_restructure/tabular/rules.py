@@ -11,14 +11,14 @@ from gym_restructure.tabular.q_learning import LSRule, QRule
 from gym_restructure.tabular.table import Table
 from gym_restructure.tabular.trace import LENGTH, ROW, Trace
 
-Rule = QRule | LSRule | ProfitSharingRule | MeanProfitSharingRule
-RULES: dict[str, type[Rule]] = {kind.__name__: kind for kind in get_args(Rule)}
+LearningRule = QRule | LSRule | ProfitSharingRule | MeanProfitSharingRule
+RULES: dict[str, type[LearningRule]] = {kind.__name__: kind for kind in get_args(LearningRule)}
 
 Limit = tuple[Callable[[float], bool], str]
 _FRACTION: Limit = (lambda value: 0 <= value <= 1, "a number from 0 to 1")
 
 
-def _limit(rule: Rule, name: str) -> Limit:
+def _limit(rule: LearningRule, name: str) -> Limit:
     if name == "forgetting":
         return lambda value: 1e-6 <= value <= 1, "a number from 1e-6 to 1"
     if name == "initial_value" and not isinstance(rule, QRule):
@@ -28,7 +28,7 @@ def _limit(rule: Rule, name: str) -> Limit:
     return _FRACTION
 
 
-def configured(rule: Rule, **settings: Any) -> Rule:
+def configured(rule: LearningRule, **settings: Any) -> LearningRule:
     """Return `rule` with these settings, after checking all. A `learning_rate` given alone is constant."""
     if not isinstance(rule, tuple(RULES.values())):
         raise TypeError(f"{rule!r} is not a learning rule: expected an instance of {', '.join(RULES)}.")
@@ -52,7 +52,7 @@ def configured(rule: Rule, **settings: Any) -> Rule:
 
 
 def learn_step(
-    rule: Rule, table: Table, trace: Trace, action: int, reward: float, next_row: int, own: bool
+    rule: LearningRule, table: Table, trace: Trace, action: int, reward: float, next_row: int, own: bool
 ) -> None:
     """Learn from the step that led from the trace's row to `next_row`, and move on."""
     position = trace.position

@@ -6,7 +6,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from gym_restructure.tabular.learner import Outcomes
+from gym_restructure.tabular.learner import EpisodeStatistics
 from gym_restructure.tabular.loop import Dynamics
 from gym_restructure.tabular.toy_text import TOY_TEXT, FiniteMDP, ToyText
 from gym_restructure.tabular.trace import LENGTH, ROW, Trace
@@ -100,19 +100,19 @@ class Stack:
         if isinstance(self.dynamics, FiniteMDP):
             self._toy_text.write_back(self.dynamics)
 
-    def catch_up(self, steps: int, outcomes: Outcomes, trace: Trace) -> None:
+    def catch_up(self, steps: int, statistics: EpisodeStatistics, trace: Trace) -> None:
         """Leave the env and its wrappers as stepping would have."""
         self.write_dynamics()
         running, length = trace.position[ROW] >= 0, trace.position[LENGTH]
         if self._time_limit is not None:
-            self._time_limit._elapsed_steps = length if running else int(outcomes.lengths[-1])
+            self._time_limit._elapsed_steps = length if running else int(statistics.lengths[-1])
         if self.gate is not None:
             self.gate.resume(self.observation(), steps)
         for monitor in self._monitors:
             monitor.total_steps += steps
-            monitor.episode_returns += outcomes.returns.tolist()
-            monitor.episode_lengths += outcomes.lengths.tolist()
-            monitor.episode_times += [time.time() - monitor.t_start] * len(outcomes.lengths)
+            monitor.episode_returns += statistics.returns.tolist()
+            monitor.episode_lengths += statistics.lengths.tolist()
+            monitor.episode_times += [time.time() - monitor.t_start] * len(statistics.lengths)
             monitor.needs_reset = not running
             # Monitor uses only the sum and the length of this list.
             monitor.rewards = [trace.total_reward[0], *[0.0] * (length - 1)] if length else []

@@ -31,10 +31,10 @@ def dump(learner: Learner) -> tuple[dict[str, Any], dict[str, NDArray[Any]]]:
     arrays = {"keys": table.keys[: n_rows * table.width], "scalars": table.scalars}
     arrays |= {name: getattr(table, name)[:n_rows] for name in ROW_COLUMNS}
     arrays |= {name: getattr(table, name) for name in ENTRY_COLUMNS}
-    for lane, trace in enumerate(map(shared, learner.traces)):
-        arrays |= {f"{lane}.position": trace.position, f"{lane}.total_reward": trace.total_reward}
+    for env_index, trace in enumerate(map(shared, learner.traces)):
+        arrays |= {f"{env_index}.position": trace.position, f"{env_index}.total_reward": trace.total_reward}
         arrays |= {
-            f"{lane}.{name}": getattr(trace, name)[: trace.position[RECORDED]] for name in STEP_COLUMNS
+            f"{env_index}.{name}": getattr(trace, name)[: trace.position[RECORDED]] for name in STEP_COLUMNS
         }
     data = {name: getattr(learner, name) for name in _COUNTERS} | {
         "most_legal": learner.table.sizes[MOST_LEGAL],
@@ -59,7 +59,8 @@ def restore(learner: Learner, data: Mapping[str, Any], arrays: Arrays) -> None:
     stamps = stamp_of(shared(table.keys).reshape(n_rows, table.width).T, table.width)
     learner.table = table._replace(slots=column("q", stamps + np.arange(n_rows) + 1)).with_room()
     learner.traces = [
-        _read_trace(arrays, lane, n_rows, n_actions) for lane in range(check_count("lanes", data["lanes"]))
+        _read_trace(arrays, env_index, n_rows, n_actions)
+        for env_index in range(check_count("lanes", data["lanes"]))
     ]
     learner.rng.bit_generator.state = data["rng"]
     for name in _COUNTERS:
@@ -93,12 +94,13 @@ def _check_table(table: Any) -> None:
     _require(np.diff(np.sort(rows * table.n_actions + table.action[entries])) > 0, "the actions")
 
 
-def _read_trace(arrays: Arrays, lane: int, n_rows: int, n_actions: int) -> Trace:
-    position = _read(arrays, f"{lane}.position", "q", 3)
+def _read_trace(arrays: Arrays, env_index: int, n_rows: int, n_actions: int) -> Trace:
+    position = _read(arrays, f"{env_index}.position", "q", 3)
     steps = {
-        name: _read(arrays, f"{lane}.{name}", code, position[RECORDED]) for name, code in STEP_COLUMNS.items()
+        name: _read(arrays, f"{env_index}.{name}", code, position[RECORDED])
+        for name, code in STEP_COLUMNS.items()
     }
-    trace = Trace(position, _read(arrays, f"{lane}.total_reward", "d", 1), **steps)
+    trace = Trace(position, _read(arrays, f"{env_index}.total_reward", "d", 1), **steps)
     _require(MISSING <= position[ROW] < n_rows and position[RECORDED] <= position[LENGTH], "the episodes")
     _require([MISSING <= row < n_rows for row in trace.rows], "the episodes")
     _require([0 <= action < n_actions for action in trace.actions], "the episodes")

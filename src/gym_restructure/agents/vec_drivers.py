@@ -1,4 +1,4 @@
-"""Feeding a learner from the envs of a VecEnv, one lane for each."""
+"""Feeding a learner from the envs of a VecEnv."""
 
 from collections.abc import Callable, Sequence
 from copy import deepcopy
@@ -16,7 +16,7 @@ from gym_restructure.tabular.trace import Trace
 Step = tuple[Any, Any, Any, Any, list[dict[str, Any]]]
 
 
-class Lanes:
+class VecEnvDriver:
     """Steps any VecEnv through its own interface."""
 
     def __init__(self, learner: Learner, env: VecEnv) -> None:
@@ -28,21 +28,27 @@ class Lanes:
         """Start new episodes from what `env.reset` returned."""
         self.learner.traces = [Trace.empty() for _ in range(self.env.num_envs)]
         singles = unbatch(self.env.observation_space, observations)
-        for lane, (observation, mask) in enumerate(zip(singles, self._masks(), strict=True)):
-            self.learner.begin(lane, observation, mask)
+        for env_index, (observation, mask) in enumerate(zip(singles, self._masks(), strict=True)):
+            self.learner.begin(env_index, observation, mask)
 
     def refresh(self) -> None:
-        for lane, mask in enumerate(self._masks()):
-            self.learner.refresh(lane, mask)
+        for env_index, mask in enumerate(self._masks()):
+            self.learner.refresh(env_index, mask)
 
     def step(self) -> Step:
         """Take a step in every env and learn from it. Return the actions, then what `VecEnv.step` does."""
         actions = self._act()
         batch, rewards, dones, infos = self.env.step(np.array(actions))
         observations = unbatch(self.env.observation_space, batch)
-        for lane, mask in enumerate(self._masks()):
+        for env_index, mask in enumerate(self._masks()):
             self._learn(
-                lane, actions[lane], observations[lane], rewards[lane], dones[lane], infos[lane], mask
+                env_index,
+                actions[env_index],
+                observations[env_index],
+                rewards[env_index],
+                dones[env_index],
+                infos[env_index],
+                mask,
             )
         return np.array(actions), batch, np.asarray(rewards), np.asarray(dones, bool), infos
 
@@ -51,7 +57,7 @@ class Lanes:
 
     def _learn(
         self,
-        lane: int,
+        env_index: int,
         action: int,
         observation: Any,
         reward: Any,
@@ -63,17 +69,17 @@ class Lanes:
             # The env has been reset, so the observation belongs to the next episode.
             terminated = not info.get("TimeLimit.truncated", False)
             self.learner.observe_last(
-                lane, action, reward, info.get("terminal_observation"), terminated, info
+                env_index, action, reward, info.get("terminal_observation"), terminated, info
             )
-            self.learner.begin(lane, observation, mask)
+            self.learner.begin(env_index, observation, mask)
         else:
-            self.learner.observe(lane, action, reward, observation, mask, info)
+            self.learner.observe(env_index, action, reward, observation, mask, info)
 
     def _masks(self) -> Sequence[Any]:
         return self.env.env_method("action_masks") if self._has_masks else [None] * self.env.num_envs
 
 
-class LocalLanes(Lanes):
+class DummyVecEnvDriver(VecEnvDriver):
     """Steps the envs of a `DummyVecEnv` directly.
 
     Its own `step` deep-copies every info, which takes longer than a small env and the learner together, and
@@ -92,15 +98,23 @@ class LocalLanes(Lanes):
 
     def step(self) -> Step:
         actions, observations, rewards, dones, infos = self._act(), [], [], [], []
-        for lane, env in enumerate(self.env.envs):
-            observation, reward, terminated, truncated, info = env.step(actions[lane])
+        for env_index, env in enumerate(self.env.envs):
+            observation, reward, terminated, truncated, info = env.step(actions[env_index])
             done = bool(terminated or truncated)
             info = {**info, "TimeLimit.truncated": truncated and not terminated}
             if done:
                 # A copy, since the env may reuse its buffer in `reset`.
                 info["terminal_observation"] = deepcopy(observation)
-                observation, self.env.reset_infos[lane] = env.reset()
-            self._learn(lane, actions[lane], observation, reward, done, info, self._mask_readers[lane]())
+                observation, self.env.reset_infos[env_index] = env.reset()
+            self._learn(
+                env_index,
+                actions[env_index],
+                observation,
+                reward,
+                done,
+                info,
+                self._mask_readers[env_index](),
+            )
             observations.append(observation)
             rewards.append(reward)
             dones.append(done)

@@ -3,7 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from ilp_helpers import FAIL, facts
 
-from gym_restructure.ilp import Struct, Theory, parse_clauses, parse_term, swipl
+from gym_restructure.ilp import Struct, Theory, parse_clauses, parse_term
+from gym_restructure.prolog import swipl
 
 CLOSURES = [
     "path(X,Y) :- edge(X,Y).  path(X,Y) :- edge(X,Z), path(Z,Y).",

@@ -1,12 +1,11 @@
 """Applies rules to one situation at a time."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any
 
-from gym_restructure.ilp.examples import Example
 from gym_restructure.prolog.floats import marked, unmarked
 from gym_restructure.prolog.library import CORE
-from gym_restructure.prolog.program import Program, Row, Situation, index_situation
+from gym_restructure.prolog.program import FactIndex, Program, Row, index_facts
 from gym_restructure.prolog.query import ALL_ANSWERS, Query
 from gym_restructure.prolog.terms import (
     Clause,
@@ -58,7 +57,7 @@ class Theory:
 
     def holds(self, goal: Term, facts: Iterable[Term] = ()) -> bool:
         """Whether `goal`, or some instance of it, follows."""
-        situation = index_situation(facts)
+        situation = index_facts(facts)
         query, values = self._prepare(goal, situation)
         return bool(query.answer(values, situation, 1))
 
@@ -68,7 +67,7 @@ class Theory:
 
     def matching(self, goal: Term, facts: Iterable[Term] = ()) -> list[tuple[int, Term]]:
         """As `solutions`, each with the index of the first clause that gives it (-1 for the background)."""
-        situation = index_situation(facts)
+        situation = index_facts(facts)
         query, values = self._prepare(goal, situation)
         first: dict[Term, int] = {}
         for index, solution in query.answer(values, situation, ALL_ANSWERS):
@@ -84,7 +83,7 @@ class Theory:
             self._programs[private] = Program([*self.background, *self.clauses, *numbered], private)
         return self._programs[private]
 
-    def _prepare(self, goal: Term, situation: Situation) -> tuple[Query, Row]:
+    def _prepare(self, goal: Term, situation: FactIndex) -> tuple[Query, Row]:
         key = goal = marked(goal)
         private = _NONE
         if self._defined:
@@ -119,20 +118,3 @@ class Theory:
                 self._program(private), proof, list(given), [_INDEX, goal]
             )
         return query, tuple(given.values())
-
-
-def accuracy(
-    clauses: Iterable[Clause],
-    background: Iterable[Clause],
-    positives: Sequence[Example],
-    negatives: Sequence[Example],
-) -> float:
-    """The share of the examples, by weight, that the clauses get right."""
-    if not positives and not negatives:
-        raise ValueError("There are no examples to test on.")
-    theory = Theory(clauses, background)
-    right = sum(example.weight for example in positives if theory.holds(example.goal, example.all_facts()))
-    right += sum(
-        example.weight for example in negatives if not theory.holds(example.goal, example.all_facts())
-    )
-    return right / sum(example.weight for example in [*positives, *negatives])

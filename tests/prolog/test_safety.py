@@ -4,7 +4,8 @@ import pytest
 from ilp_helpers import ABOVE, FAIL, facts
 
 from gym_restructure.cli import main
-from gym_restructure.ilp import Clause, Struct, Theory, native, parse_clauses, parse_term, swipl
+from gym_restructure.ilp import Clause, Struct, Theory, parse_clauses, parse_term
+from gym_restructure.prolog import native, swipl
 
 PROBLEM = ":- modeh(1,p(+x)).\n:- modeb(1,q(+x)).\np(a).\n:- p(b).\n"
 TOWER = facts("on(b,a,s). on(c,b,s).")
