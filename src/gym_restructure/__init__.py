@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from gym_restructure.failure import GatedPolicy as GatedPolicy
     from gym_restructure.failure import learn_failure as learn_failure
     from gym_restructure.loading import load as load
+    from gym_restructure.loading import load_policy as load_policy
     from gym_restructure.repairing import PatchedPolicy as PatchedPolicy
     from gym_restructure.repairing import RepairResult as RepairResult
     from gym_restructure.repairing import repair as repair
@@ -33,6 +34,7 @@ _HOMES = {
     "RepairResult": "repairing",
     "repair": "repairing",
     "load": "loading",
+    "load_policy": "loading",
     "compare": "experiments",
 }
 

@@ -1,33 +1,19 @@
-"""Opening saved policies: our own files, which run no code, and SB3's, which do."""
+"""Opening saved policies: our own files and SB3's."""
 
-import random
-from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
-import numpy as np
 from gymnasium import Space
 
 from gym_restructure.core.policies import Actor
 from gym_restructure.descriptions import Description, Features
 from gym_restructure.failure import FailurePredicate, GatedPolicy
 from gym_restructure.io.archive import Archive, PathLike, is_archive, open_archive
-from gym_restructure.io.networks import NETWORK, install_command, network_from_archive
+from gym_restructure.io.networks import AGENT, NETWORK, network_from_archive
 from gym_restructure.io.saved import naming
-
-ALGORITHMS = {
-    "a2c": "stable_baselines3:A2C",
-    "ddpg": "stable_baselines3:DDPG",
-    "dqn": "stable_baselines3:DQN",
-    "ppo": "stable_baselines3:PPO",
-    "sac": "stable_baselines3:SAC",
-    "td3": "stable_baselines3:TD3",
-    "maskable_ppo": "sb3_contrib:MaskablePPO",
-    "qrdqn": "sb3_contrib:QRDQN",
-    "recurrent_ppo": "sb3_contrib:RecurrentPPO",
-    "tqc": "sb3_contrib:TQC",
-    "trpo": "sb3_contrib:TRPO",
-}
+from gym_restructure.io.sb3.agent import ALGORITHMS, SB3Agent
+from gym_restructure.io.sb3.folders import find_model
+from gym_restructure.io.sb3.reading import read_agent
 
 
 def load(
@@ -64,6 +50,8 @@ def open_policy(archive: Archive) -> Any:
     """Rebuild a policy that stands alone."""
     if archive.kind == NETWORK:
         return network_from_archive(archive)
+    if archive.kind == AGENT:
+        return SB3Agent(archive.data, archive.arrays)
     if archive.kind == "tabular agent":
         from gym_restructure.tabular import TabularAgent
 
@@ -71,40 +59,37 @@ def open_policy(archive: Archive) -> Any:
     raise ValueError(f"The file holds a {archive.kind!r}, which is not a policy that stands alone.")
 
 
-def load_policy(path: PathLike, algo: str | None = None) -> Any:
-    """Open a tabular agent's file or, given `algo`, a model saved by Stable-Baselines3.
+def load_policy(
+    path: PathLike,
+    algo: str | None = None,
+    *,
+    statistics: PathLike | Literal[False] | None = None,
+    frame_stack: int | None = None,
+) -> Any:
+    """Open a saved policy, ready to act on the env's raw observations.
 
-    SB3's files hold pickles, so **opening one runs whatever code is in it**. Name only files that you trust.
+    A model that Stable-Baselines3 saved comes back as an `SB3Agent`. If it is made of stock parts, no code in
+    the file is run, and an MLP needs neither SB3 nor torch.
+
+    Args:
+        path: A folder of RL Baselines3 Zoo, a zip that SB3 saved, or a tabular agent's file.
+        algo: The algorithm, such as "ppo". It is needed only for a policy with classes of your own, and
+            **opening that runs whatever code is in the file**.
+        statistics: The file that `VecNormalize.save` wrote, if it does not lie beside the model. False says
+            that the model needs none.
+        frame_stack: How many frames `VecFrameStack` joined in training, if no `config.yml` tells.
+
+    Example:
+        >>> policy = load_policy("rl-trained-agents/ppo/Hopper-v3_1")  # doctest: +SKIP
+        >>> action, state = policy.predict(observation, state)  # doctest: +SKIP
     """
     if algo is not None and str(algo).lower() not in ALGORITHMS:
         raise ValueError(f"algo={algo!r} is not allowed: expected one of {', '.join(ALGORITHMS)}.")
-    if not (Path(path).is_file() or Path(f"{path}.zip").is_file()):
-        raise FileNotFoundError(f"There is no policy file {path}.")
-    if is_archive(path):
-        with open_archive(path) as archive, naming(path):
-            return open_policy(archive)
-    if algo is None:
-        raise ValueError(
-            f"{path} is damaged or is not a gym-restructure file. If SB3 saved it and you trust it, "
-            f"name its algorithm as algo: one of {', '.join(ALGORITHMS)}."
-        )
-    return _load_sb3(path, *ALGORITHMS[algo.lower()].split(":"))
-
-
-def _load_sb3(path: PathLike, package: str, name: str) -> Any:
-    try:
-        algorithm = getattr(import_module(package), name)
-    except ImportError as error:
-        raise ImportError(f"Opening a {name} model needs: {install_command(package)}") from error
-    import torch
-
-    # Loading a seeded model reseeds all three global generators.
-    python_state, numpy_state = random.getstate(), np.random.get_state()
-    try:
-        with torch.random.fork_rng(devices=[]):
-            return algorithm.load(path, device="cpu")
-    except Exception as error:  # Unpickling can raise anything.
-        raise ValueError(f"{path} is damaged or does not hold a {name} model: {error!r}") from error
-    finally:
-        random.setstate(python_state)
-        np.random.set_state(numpy_state)
+    file = find_model(Path(path))
+    if not is_archive(file):
+        with naming(file):
+            return read_agent(file, algo and algo.lower(), statistics, frame_stack)
+    if statistics is not None or frame_stack is not None:
+        raise ValueError(f"statistics and frame_stack are for a file that SB3 saved, and {path} is not one.")
+    with open_archive(file) as archive, naming(file):
+        return open_policy(archive)

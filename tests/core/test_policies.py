@@ -92,7 +92,7 @@ def test_tensors_are_actions_and_other_answers_name_the_policy():
         return weight, weight, None
 
     for space in (LINE, spaces.Discrete(2)):
-        with pytest.raises(ValueError, match="the policy triple gave"):
+        with pytest.raises(ValueError, match="from the policy triple"):
             Actor(triple, space)(0)
 
 

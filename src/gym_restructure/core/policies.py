@@ -2,6 +2,7 @@
 
 import inspect
 import reprlib
+import textwrap
 from collections.abc import Callable, Sequence
 from copy import deepcopy
 from typing import Any
@@ -14,6 +15,7 @@ from numpy.typing import NDArray
 
 from gym_restructure.core.isolation import isolated_copy
 from gym_restructure.core.spaces import check_discrete_action, unbatch
+from gym_restructure.core.trained import LiveModel
 
 Mask = NDArray[np.bool_]
 
@@ -65,23 +67,58 @@ def mask_reader(env: gym.Env[Any, Any]) -> Callable[[], Mask | None]:
     return lambda: None
 
 
+def _on_raw_observations(policy: Any) -> Any:
+    return LiveModel(policy) if _home(policy).startswith(_SB3) else policy
+
+
 def check_spaces(policy: Any, observation_space: Space[Any], action_space: Space[Any]) -> None:
-    """Refuse a policy made for other spaces. A Box's bounds may differ, as under VecNormalize."""
-    for name, space in (("observation_space", observation_space), ("action_space", action_space)):
-        own = getattr(policy, name, None)
-        if not isinstance(own, Space) or type(own) is Space or own == space:
-            continue
-        if isinstance(own, spaces.Box) and isinstance(space, spaces.Box):
-            # SB3 moves an image's channels to the front, and does so again in `predict`.
-            if sorted(own.shape) == sorted(space.shape):
-                continue
-        elif (
-            isinstance(own, spaces.Dict)
-            and isinstance(space, spaces.Dict)
-            and set(own.keys()) == set(space.keys())
-        ):
-            continue
-        raise ValueError(f"The policy's {name} is {own}, but the env's is {space}.")
+    """Refuse a policy made for other spaces. An observation's bounds may differ, as under VecNormalize."""
+    if not _fits(getattr(policy, "observation_space", None), observation_space):
+        own = _on_raw_observations(policy).observation_space
+        if not _fits(own, observation_space):
+            hint = _frames_hint(own, observation_space) if hasattr(policy, "to_sb3") else ""
+            raise ValueError(_mismatch("observation_space", own, observation_space) + hint)
+    if not _fits(getattr(policy, "action_space", None), action_space, check_bounds=True):
+        raise ValueError(_mismatch("action_space", policy.action_space, action_space))
+
+
+def _mismatch(name: str, own: Space[Any], space: Space[Any]) -> str:
+    return f"The policy's {name} is {_in_short(own)}, but the env's is {_in_short(space)}."
+
+
+def _frames_hint(own: Space[Any], space: Space[Any]) -> str:
+    if not (isinstance(own, spaces.Box) and isinstance(space, spaces.Box)) or own.low.size % space.low.size:
+        return ""
+    frames = own.low.size // space.low.size
+    return f" If it reads stacked frames, pass frame_stack={frames} to load_policy." * (frames > 1)
+
+
+def _fits(own: Any, space: Space[Any], check_bounds: bool = False) -> bool:
+    if not isinstance(own, Space) or type(own) is Space or own == space:
+        return True
+    if isinstance(own, spaces.Box) and isinstance(space, spaces.Box):
+        if check_bounds:
+            return own.shape == space.shape and np.allclose([own.low, own.high], [space.low, space.high])
+        # SB3 moves an image's channels to the front, and does so again in `predict`.
+        return own.shape == space.shape or (len(own.shape) == 3 and sorted(own.shape) == sorted(space.shape))
+    if isinstance(own, spaces.Dict) and isinstance(space, spaces.Dict):
+        return own.keys() == space.keys() and all(_fits(own[name], space[name], check_bounds) for name in own)
+    return False
+
+
+def _in_short(space: Any) -> str:
+    """A space on one line. Gymnasium prints every bound of a Box."""
+    if isinstance(space, spaces.Box):
+        low, high = (
+            f"{least:g}" if least == most else f"{least:g}..{most:g}"
+            for least, most in ((bound.min(), bound.max()) for bound in (space.low, space.high))
+        )
+        return f"Box({low}, {high}, {space.shape}, {space.dtype})"
+    if isinstance(space, spaces.Dict):
+        return "Dict(" + ", ".join(f"{name!r}: {_in_short(part)}" for name, part in space.items()) + ")"
+    if isinstance(space, spaces.Tuple):
+        return "Tuple(" + ", ".join(map(_in_short, space)) + ")"
+    return textwrap.shorten(str(space), 80)
 
 
 class Actor:
@@ -103,7 +140,9 @@ class Actor:
         self._keywords = [
             name for name in ("state", "episode_start", "deterministic") if takes_any or name in names
         ]
-        self.takes_masks = "action_masks" in names
+        self.takes_masks = "action_masks" in names and getattr(policy, "takes_masks", True)
+        self._predictor = _on_raw_observations(policy)
+        self._normalizes = self._predictor is policy and _is_sb3_model(policy)
         self._is_known = _home(policy).startswith((*_SB3, "gym_restructure."))
         self.takes_batches = self._is_known and hasattr(policy, "observation_space")
         """Whether `act_batch` makes one call. A stranger's `predict` might misread a batch and not say so."""
@@ -188,24 +227,24 @@ class Actor:
             observations = _stacked(self.policy.observation_space, observations)
         if not self.takes_masks or masks is None or masks[0] is None:
             masks = None
-        starts = np.array([state is None for state in states])
-        is_sb3 = _home(self.policy).startswith(_SB3)
-        joined = None if starts.all() else _join_states(states, is_sb3)
-        actions, joined = self._predict(
-            observations, masks if masks is None else np.asarray(masks), joined, starts
-        )
+        starts = np.array([state is None for state in states], dtype=bool)
+        # The `state` of our policies has one entry for each episode, or is None if they all are.
+        joined = None if starts.all() else tuple([None if state is None else state[0] for state in states])
+        masks = None if masks is None else np.asarray(masks)
+        actions, joined = self._predict(observations, masks, joined, starts)
         if isinstance(self.action_space, spaces.Tuple | spaces.Dict):
             actions = unbatch(self.action_space, actions)
-        return self._checked_batch(actions, count), _split_states(joined, count, is_sb3)
+        states = [None] * count if joined is None else [None if each is None else (each,) for each in joined]
+        return self._checked_batch(actions, count), states
 
     def _predict(self, observation: Any, mask: Any, state: Any, starts: NDArray[np.bool_]) -> tuple[Any, Any]:
         known = {"state": state, "episode_start": starts, "deterministic": self.deterministic}
         arguments = {name: known[name] for name in self._keywords}
         if self.takes_masks and mask is not None:
             arguments["action_masks"] = mask
-        if _is_sb3_model(self.policy) and (statistics := self.policy.get_vec_normalize_env()) is not None:
+        if self._normalizes and (statistics := self.policy.get_vec_normalize_env()) is not None:
             observation = statistics.normalize_obs(observation)
-        answer = self.policy.predict(observation, **arguments)
+        answer = self._predictor.predict(observation, **arguments)
         if not isinstance(answer, tuple | list) or len(answer) != 2:
             raise ValueError(
                 f"The predict method of the policy {policy_name(self.policy)} gave {_brief(answer)}: "
@@ -250,8 +289,8 @@ class Actor:
 
     def _misfit(self, action: Any) -> ValueError:
         return ValueError(
-            f"Invalid action: the policy {policy_name(self.policy)} gave {_brief(action)}, "
-            f"which does not fit {self.action_space}."
+            f"Invalid action {_brief(action)} from the policy {policy_name(self.policy)}: "
+            f"it does not fit {_in_short(self.action_space)}."
         )
 
 
@@ -283,21 +322,3 @@ def _stacked(space: Space[Any], observations: Sequence[Any]) -> Any:
         return np.asarray(observations)
     empty: Any = create_empty_array(space, len(observations))
     return concatenate(space, observations, empty)
-
-
-def _join_states(states: Sequence[Any], is_sb3: bool) -> tuple[Any, ...]:
-    """Our policies' `state` has one entry an episode. SB3's is of arrays (layers, episodes, units)."""
-    if not is_sb3:
-        return tuple([None if state is None else state[0] for state in states])
-    # `episode_start` has SB3 clear the state of an episode that begins, so any will do there.
-    filler = next(state for state in states if state is not None)
-    rows = [filler if state is None else state for state in states]
-    return tuple(np.concatenate(parts, axis=1) for parts in zip(*rows, strict=True))
-
-
-def _split_states(state: Any, count: int, is_sb3: bool) -> list[Any]:
-    if state is None:
-        return [None] * count
-    if is_sb3:
-        return [tuple(part[:, row : row + 1] for part in state) for row in range(count)]
-    return [None if each is None else (each,) for each in state]

@@ -131,10 +131,14 @@ def open_archive(path: PathLike | BinaryIO, *kinds: str) -> Iterator[Archive]:
         raise ValueError(f"{source} is damaged: {error!r}") from error
 
 
+def check_unpacked_size(zipped: zipfile.ZipFile) -> None:
+    if sum(member.file_size for member in zipped.infolist()) > MAX_UNPACKED_BYTES:
+        raise ValueError(f"it unpacks to more than the limit of {MAX_UNPACKED_BYTES >> 30} GiB")
+
+
 def _unpack(file: BinaryIO) -> tuple[dict[str, Any], dict[str, NDArray[Any]]]:
     with zipfile.ZipFile(file) as zipped:
-        if sum(member.file_size for member in zipped.infolist()) > MAX_UNPACKED_BYTES:
-            raise ValueError(f"it unpacks to more than the limit of {MAX_UNPACKED_BYTES >> 30} GiB")
+        check_unpacked_size(zipped)
         meta = json.loads(zipped.read("meta.json"))
         match meta:
             case {"format": "gym-restructure", "version": int(), "kind": str(), "data": dict()}:
