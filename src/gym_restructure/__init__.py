@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from gym_restructure.failure import FailurePredicate as FailurePredicate
     from gym_restructure.failure import GatedPolicy as GatedPolicy
     from gym_restructure.failure import learn_failure as learn_failure
+    from gym_restructure.io.logs import read_episodes as read_episodes
     from gym_restructure.loading import load as load
     from gym_restructure.loading import load_policy as load_policy
     from gym_restructure.repairing import PatchedPolicy as PatchedPolicy
@@ -33,6 +34,7 @@ _HOMES = {
     "PatchedPolicy": "repairing",
     "RepairResult": "repairing",
     "repair": "repairing",
+    "read_episodes": "io.logs",
     "load": "loading",
     "load_policy": "loading",
     "compare": "experiments",

@@ -1,0 +1,95 @@
+"""Reading episodes that were recorded elsewhere."""
+
+import os
+import re
+import zipfile
+import zlib
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from gym_restructure.core.episodes import Episode
+from gym_restructure.io.archive import PathLike, check_unpacked_size
+from gym_restructure.io.logs.datasets import is_minari_folder, open_minari, read_minari
+from gym_restructure.io.logs.names import by_field
+from gym_restructure.io.logs.tables import read_table
+from gym_restructure.io.logs.transitions import Transitions
+from gym_restructure.io.saved import naming
+
+__all__ = ["read_episodes"]
+
+_TABLES = (".csv", ".tsv", ".txt")
+
+
+def read_episodes(source: PathLike | Any, env: gym.Env[Any, Any] | None = None) -> list[Episode]:
+    """Read a log of steps, and cut it into episodes. No code in it is run.
+
+    The log has one row a step: `observations`, `actions`, `next_observations` and `terminals`, and optionally
+    `rewards`, `timeouts`, `episode` and `is_success`. An episode also ends, unfinished, wherever a row does
+    not begin where the last one ended. Without `rewards`, each episode's list of them is empty.
+
+    Args:
+        source: An `.npz` or CSV file; a folder of `.npy` files, one for each name; a folder of `.npz` or CSV
+            files; or a Minari dataset, its folder or its id.
+        env: If given, observations and actions are checked against its spaces, and take their shapes and
+            dtypes. It is not stepped.
+
+    Example:
+        >>> episodes = read_episodes("log.npz")  # doctest: +SKIP
+        >>> [len(episode) for episode in episodes]  # doctest: +SKIP
+        [1000, 212]
+    """
+    if hasattr(source, "iterate_episodes"):
+        return read_minari(source, env)
+    if not isinstance(source, str | os.PathLike):
+        raise TypeError(f"source={source!r:.60} is not allowed: expected a path or a Minari dataset.")
+    path = Path(source)
+    is_id = not path.exists() and re.fullmatch(r"[\w/-]+-v\d+", str(source)) and not path.is_absolute()
+    if is_id or is_minari_folder(path):
+        with naming(source):
+            return read_minari(open_minari(source), env)
+    if not path.exists():
+        raise FileNotFoundError(f"There is no log {path}.")
+    episodes = []
+    for part in _parts(path):
+        with naming(part):
+            episodes += _read(part).episodes(env)
+    return episodes
+
+
+def _parts(path: Path) -> list[Path]:
+    """The log itself, or the logs in a folder, with run-2 before run-10."""
+    if path.is_file() or any(path.glob("*.npy")):
+        return [path]
+    files = [file for file in path.glob("[!.]*") if file.suffix.lower() in (".npz", ".csv", ".tsv")]
+    if not files:
+        raise FileNotFoundError(f"The folder {path} holds no .npy, .npz or CSV files, and no Minari dataset.")
+    return sorted(files, key=lambda file: re.sub(r"\d+", lambda digits: digits[0].zfill(20), file.name))
+
+
+def _read(path: Path) -> Transitions:
+    suffix = path.suffix.lower()
+    if path.is_file() and suffix in _TABLES:
+        return read_table(path)
+    if path.is_file() and suffix != ".npz":
+        raise ValueError(
+            "expected an .npz or CSV file, a folder of .npy files, or a Minari dataset's folder."
+        )
+    try:
+        if path.is_dir():
+            files = {file.stem: file for file in path.glob("*.npy")}
+            return Transitions({field: np.load(files[name]) for field, name in by_field(files).items()})
+        with zipfile.ZipFile(path) as zipped:
+            check_unpacked_size(zipped)
+        with np.load(path) as arrays:
+            return Transitions({field: arrays[name] for field, name in by_field(arrays).items()})
+    except (zipfile.BadZipFile, zlib.error, EOFError, MemoryError) as error:
+        raise ValueError(f"it is damaged: {error}") from error
+    except ValueError as error:
+        if "pickle" not in str(error):
+            raise
+        raise ValueError(
+            "it holds Python objects, which only running code can read: save arrays of numbers."
+        ) from error
