@@ -301,3 +301,22 @@ def test_bad_input_is_named(tmp_path):
     ]:
         with pytest.raises(ValueError, match=message):
             attempt()
+
+
+def test_custom_objects_give_a_saved_table_wider_bounds(tmp_path):
+    def lake(most):
+        space = gym.spaces.Box(0, most, (1,), np.int64)
+        return gym.wrappers.TransformObservation(
+            gym.make("FrozenLake-v1"), lambda cell: np.array([cell]), space
+        )
+
+    old, wide = QLearning("TabularPolicy", lake(15), seed=0).learn(2_000), lake(99)
+    old.save(tmp_path / "old")
+    with pytest.raises(ValueError, match="observation_space"):
+        QLearning.load(tmp_path / "old", wide)
+    new = QLearning.load(tmp_path / "old", wide, custom_objects={"observation_space": wide.observation_space})
+    cells = np.arange(16)[:, None]
+    assert (new.predict(cells, deterministic=True)[0] == old.predict(cells, deterministic=True)[0]).all()
+    assert new.learn(10).predict(np.array([99]))[0] in wide.action_space
+    with pytest.raises(ValueError, match="cannot be read for"):
+        QLearning.load(tmp_path / "old", custom_objects={"action_space": gym.spaces.Discrete(5)})

@@ -328,3 +328,46 @@ def test_the_papers_method_restores_the_goal_rate(skip_trusted):
     assert np.mean(list(before.values())) < 0.8
     assert np.mean(list(after.values())) >= 0.95
     assert all(after[start] for start in before if before[start])
+
+
+class Counting:
+    def reset(self):
+        self.steps = 0
+
+    def __call__(self, observation):
+        self.steps += 1
+        return self.steps % 4
+
+
+def test_a_controller_starts_afresh_in_each_episode_of_each_gate():
+    controller = Counting()
+    gates = [Gate(Guess(spaces.Discrete(1), action_space=FOUR, steps=9), controller, never) for _ in range(2)]
+    for _ in range(2):
+        for each in gates:
+            each.reset()
+        assert [each.step(0)[4]["executed_action"] for _ in range(3) for each in gates] == [1, 1, 2, 2, 3, 3]
+
+
+class Reconfigured(gym.Env):
+    """Takes on its new space only at the next reset, as highway-env does."""
+
+    observation_space, action_space = spaces.Box(-np.arange(1, 31.0), 99, dtype=float), FOUR
+
+    def reset(self, seed=None, options=None):
+        self.observation_space = spaces.Box(0, 1, (2,))
+        return np.zeros(2, np.float32), {}
+
+
+def test_spaces_that_change_at_the_next_reset():
+    def made_for(space):
+        return SimpleNamespace(observation_space=space, predict=lambda observation: (1, None))
+
+    env = Gate(Reconfigured(), made_for(spaces.Box(0, 1, (2,))), never)
+    env.reset()
+    assert env.action_masks().tolist() == [False, True, False, False]
+    with pytest.raises(ValueError) as error:
+        Gate(Reconfigured(), made_for(Reconfigured.observation_space), never).reset()
+    assert str(error.value) == (
+        "The policy's observation_space is Box(-30..-1, 99, (30,), float64), "
+        "but the env's is Box(0, 1, (2,), float32)."
+    )

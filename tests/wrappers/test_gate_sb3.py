@@ -5,6 +5,7 @@ import random
 import sys
 import warnings
 
+import cloudpickle
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -184,3 +185,34 @@ def test_an_sb3_file_opens_and_leaves_random_state_alone(tmp_path):
             load_policy(path, algo)
     with pytest.raises(ValueError, match="not a gym-restructure file"):
         gr.load(path)
+
+
+def test_other_action_bounds_are_refused():
+    narrow = gym.wrappers.RescaleAction(gym.make("Pendulum-v1"), np.float32(-1), np.float32(1))
+    with pytest.raises(ValueError, match=r"action_space is Box\(-2, 2, .* Box\(-1, 1, "):
+        Gate(narrow, tiny(PPO, "Pendulum-v1"), never)
+
+
+def test_a_normalised_model_acts_in_a_subprocess(monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", ":".join(sys.path))
+    stack = VecNormalize(make_vec_env("Pendulum-v1", seed=0))
+    old = tiny(PPO, stack, **SHORT).learn(32)
+    arguments = {"old_policy": old, "failure": never}
+    envs = make_vec_env(
+        "Pendulum-v1", vec_env_cls=SubprocVecEnv, wrapper_class=Gate, wrapper_kwargs=arguments
+    )
+    expected = old.predict(stack.normalize_obs(envs.reset()), deterministic=True)[0][0]
+    assert envs.step(np.zeros((1, 1)))[3][0]["executed_action"] == pytest.approx(expected, abs=1e-6)
+    assert envs.get_attr("old_policy")[0].num_timesteps == 32
+    envs.close()
+
+
+def test_a_gated_policy_uses_the_current_statistics_and_can_be_pickled_again_and_again():
+    stack, env = VecNormalize(make_vec_env("Pendulum-v1", seed=0)), gym.make("Pendulum-v1")
+    new, observation = tiny(PPO, stack, **SHORT), np.float32([0.6, 0.8, 3])
+    gated = gr.GatedPolicy(idle, new, lambda _: True, env=env)
+    gated.predict(observation, deterministic=True)
+    expected = greedy(new.learn(32))(stack.normalize_obs(observation))
+    for _ in range(3):
+        assert gated.predict(observation, deterministic=True)[0] == pytest.approx(expected, abs=1e-6)
+        gated = cloudpickle.loads(cloudpickle.dumps(gated))

@@ -15,7 +15,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, unwrap_vec_nor
 
 from gym_restructure.agents.idle import NEVER, count_idle_steps, idle_steps
 from gym_restructure.agents.vec_drivers import DummyVecEnvDriver, VecEnvDriver
-from gym_restructure.core.spaces import check_count
+from gym_restructure.core.spaces import Components, check_count, space_from_json, space_to_json
 from gym_restructure.io.archive import Archive, PathLike, open_archive, write_archive
 from gym_restructure.tabular import LearningRule, TabularAgent
 from gym_restructure.tabular.agent import KIND
@@ -40,6 +40,14 @@ def _setting(name: str) -> property:
             model.core.configure(**{name: value})
 
     return property(read, write)
+
+
+def _replaced_space(name: str, saved: dict[str, Any], space: gym.Space[Any]) -> dict[str, Any]:
+    """A table's keys are the observations' own values, so it stays true under other bounds."""
+    own = space_from_json(saved)
+    if own != space and (name == "action_space" or Components(own).names != Components(space).names):
+        raise ValueError(f"The table was learned for the {name} {own}, and cannot be read for {space}.")
+    return space_to_json(space)
 
 
 class TabularAlgorithm(BaseAlgorithm):
@@ -322,8 +330,13 @@ class TabularAlgorithm(BaseAlgorithm):
         force_reset: bool = True,
         **kwargs: Any,
     ) -> Self:
-        """Read a saved agent, which runs no code. `kwargs` are the constructor's, such as `epsilon`."""
+        """Read a saved agent, which runs no code. `kwargs` are the constructor's, such as `epsilon`.
+
+        As in SB3, `custom_objects={"observation_space": ...}` lets it go on in an env with wider bounds.
+        """
         with open_archive(path, KIND) as archive:
+            for name in {"observation_space", "action_space"} & (custom_objects or {}).keys():
+                archive.data[name] = _replaced_space(name, archive.data[name], (custom_objects or {})[name])
             core = TabularAgent.from_archive(archive)
             counts = archive.data.get(
                 "sb3", {"num_timesteps": core.num_timesteps, "episodes": core.num_episodes}

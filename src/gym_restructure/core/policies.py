@@ -198,21 +198,19 @@ class Actor:
             raise ValueError(f"There are {count} observations: expected as many masks and states.")
         if self.takes_batches and count:
             return self._act_at_once(observations, masks, states)
-        rows = zip(observations, [None] * count if masks is None else masks, states, strict=True)
-        steps = [self._act_alone(*row, is_alone=count == 1) for row in rows]
-        actions = [action for action, _ in steps]
-        return self._checked_batch(actions, count), [state for _, state in steps]
-
-    def _act_alone(self, observation: Any, mask: Any, state: Any, is_alone: bool) -> tuple[Any, Any]:
-        if state is None and self.has_reset and not is_alone:
-            if (controller := detached(self.policy)) is None:
+        if self.has_reset and count > 1:
+            states = [state if state is not None else self.own_state() for state in states]
+            if any(state is None for state in states):
                 raise ValueError(
                     f"The policy {policy_name(self.policy)} keeps a state and cannot be copied, "
                     "so it can play only one episode at a time."
                 )
-            state = Actor(controller, self.action_space)
-            state.deterministic = self.deterministic
-            state.reset()
+        rows = zip(observations, [None] * count if masks is None else masks, states, strict=True)
+        steps = [self.act_from(state, observation, mask) for observation, mask, state in rows]
+        return self._checked_batch([action for action, _ in steps], count), [state for _, state in steps]
+
+    def act_from(self, state: Any, observation: Any, mask: Mask | None = None) -> tuple[Any, Any]:
+        """Take one step of the episode that `state` belongs to. Return the action and the next state."""
         if isinstance(state, Actor):
             return state(observation, mask), state
         own, self.state = self.state, state
@@ -220,6 +218,15 @@ class Actor:
             return self(observation, mask), self.state
         finally:
             self.state = own
+
+    def own_state(self) -> "Actor | None":
+        """A first state that holds a fresh copy of a controller, or None if it cannot be copied."""
+        if (controller := detached(self.policy)) is None:
+            return None
+        actor = Actor(controller, self.action_space)
+        actor.deterministic = self.deterministic
+        actor.reset()
+        return actor
 
     def _act_at_once(self, observations: Any, masks: Any, states: Sequence[Any]) -> tuple[Any, list[Any]]:
         count = len(observations)

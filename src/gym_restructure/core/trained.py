@@ -119,7 +119,8 @@ class LiveModel(TrainedPolicy):
         self._read_wrappers()
         self._forget_network()
         is_normalised = any(isinstance(step, Normalize) for step in self.preprocessing)
-        if not is_normalised and shows_normalisation(vars(model), model.observation_space):
+        has_run_here = self._env is not None and vars(model).get("_last_obs") is not None
+        if not (is_normalised or has_run_here) and shows_normalisation(vars(model), model.observation_space):
             raise ValueError(
                 f"This {type(model).__name__} was trained under VecNormalize, and lacks its statistics. "
                 "Open it with gym_restructure.load_policy(path), or load it with env=VecNormalize.load(...)."
@@ -153,17 +154,20 @@ class LiveModel(TrainedPolicy):
         if (
             self._network is not self._known_network
             or [tensor.data_ptr() for tensor in self._tensors] != self._addresses
-            or [holder.get(name) for holder, name in self._places] != self._parts
+            or self._children() != self._parts
         ):
             self._read_network()
         return self._mlp
+
+    def _children(self) -> list[Any]:
+        return [child for holder in self._holders for child in holder.values()]
 
     def _forget_network(self) -> None:
         self._known_network: Any = None
         self._mlp: Mlp | None = None
         self._tensors: list[Any] = []
         self._addresses: list[int] = []
-        self._places: list[tuple[dict[str, Any], str]] = []
+        self._holders: list[dict[str, Any]] = []
         self._parts: list[Any] = []
 
     def _read_network(self) -> None:
@@ -172,12 +176,12 @@ class LiveModel(TrainedPolicy):
         if (family := FAMILIES.get(type(network).__module__)) is None:
             return
         modules = dict(network.named_modules(remove_duplicate=False))
-        path = [name for name in modules if name and _is_on_path(name, family.path)]
         tensors = {
             name: tensor for name, tensor in network.named_parameters() if _is_on_path(name, family.path)
         }
-        self._places = [(modules[name.rpartition(".")[0]]._modules, name.rpartition(".")[2]) for name in path]
-        self._parts = [modules[name] for name in path]
+        path = [module for name, module in modules.items() if not name or _is_on_path(name, family.path)]
+        self._holders = [holder for module in path for holder in (module._modules, module._forward_hooks)]
+        self._parts = self._children()
         self._tensors = list(tensors.values())
         self._addresses = [tensor.data_ptr() for tensor in self._tensors]
         if not _is_stock_mlp(network, modules, family.path):
@@ -202,7 +206,7 @@ class LiveModel(TrainedPolicy):
             "_known_network": None,
             "_mlp": None,
             "_tensors": [],
-            "_places": [],
+            "_holders": [],
             "_parts": [],
         }
 

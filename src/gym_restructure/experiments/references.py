@@ -1,5 +1,6 @@
 """Finding what a command line or a TOML file names: the user's own code, and saved policies."""
 
+import inspect
 import pkgutil
 import runpy
 from collections.abc import Callable
@@ -39,15 +40,39 @@ class References:
         """A method of the user's own. The name of one of ours is left as it is."""
         return self.function(name) if isinstance(name, str) and ":" in name else name
 
-    def policy(self, source: str, algo: str | None = None) -> Any:
-        """The policy that a reference names, or that a file holds. `algo` is that of an SB3 file."""
+    def policy(self, source: str, algo: str | None = None, **options: Any) -> Any:
+        """The policy that a file or a folder holds, or that a reference names or makes.
+
+        `algo` and `options` are those of `load_policy`.
+        """
         from gym_restructure.loading import load_policy
 
         path = self._folder / source
         # A colon may also follow a drive letter, or be part of a file's name.
-        is_file = ":" not in path.name or path.is_file() or Path(f"{path}.zip").is_file()
+        is_file = ":" not in path.name or path.exists() or Path(f"{path}.zip").is_file()
         if is_file and path.suffix != ".py":
-            return load_policy(path, algo)
-        if algo is not None:
-            raise ValueError(f"algo={algo!r} is for a file that SB3 saved, and {source} is not one.")
-        return self.find(source)
+            return load_policy(path, algo, **options)
+        for name, value in {"algo": algo, **options}.items():
+            if value is not None:
+                raise ValueError(f"{name}={value!r} is for a file that SB3 saved, and {source} is not one.")
+        found = self.find(source)
+        if not _is_factory(found):
+            return found
+        made = found()
+        if not (callable(made) or hasattr(made, "predict")):
+            raise ValueError(f"{source}() gave {made!r:.60}: expected a policy.")
+        return made
+
+
+def _is_factory(found: Any) -> bool:
+    """Whether this makes a policy. A policy itself needs an observation, or takes whatever it is given."""
+    if isinstance(found, type):
+        return True
+    if not callable(found) or hasattr(found, "predict"):
+        return False
+    try:
+        signature = inspect.signature(found)
+        signature.bind()
+    except (TypeError, ValueError):
+        return False
+    return not any(each.kind is each.VAR_POSITIONAL for each in signature.parameters.values())

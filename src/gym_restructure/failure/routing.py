@@ -12,7 +12,6 @@ from gym_restructure.core.episodes import kept_observation
 from gym_restructure.core.features import count_numbers
 from gym_restructure.core.policies import Actor, Mask, check_spaces
 from gym_restructure.core.spaces import key_function
-from gym_restructure.core.stepwise import act_from
 from gym_restructure.failure.predicate import FailurePredicate
 from gym_restructure.io.fingerprint import is_stock, same_action
 
@@ -61,13 +60,23 @@ class Router:
         self._old_is_steady = is_stock(old_policy)
         self._unchecked = math.inf if self._old_is_steady and isinstance(failure, FailurePredicate) else 0
         self._confirmed = 0
-        self._varies = False
+        self._varies = self.old.has_reset
 
     @property
     def is_a_table(self) -> bool:
         """Whether the old policy is known to act on the observation alone, and no answer has varied."""
         is_proven = self._old_is_steady or self._confirmed >= PROBATION
         return is_proven and not (self._varies or self.old.is_recurrent)
+
+    def start(self) -> Any:
+        """Return the old policy's state at an episode's start.
+
+        A controller is copied, since the gates of a vector env would otherwise share its memory.
+        """
+        state = self.old.own_state() if self.old.has_reset else None
+        if state is None:
+            self.old.reset()
+        return state
 
     def route(self, observation: Any, mask: Mask | None = None, old_state: Any = None) -> Route:
         key = self._key(observation)
@@ -82,7 +91,7 @@ class Router:
             old_action = remembered.old_action
         else:
             mask = None if mask is None else np.array(mask, dtype=bool)
-            old_action, old_state = act_from(self.old, old_state, observation, mask)
+            old_action, old_state = self.old.act_from(old_state, observation, mask)
         route = Route(self.fails(observation, old_action), old_action, old_state)
         if remembered is not None:
             self._compare(remembered, route)

@@ -4,7 +4,6 @@ import io
 import json
 import os
 import tempfile
-import uuid
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
@@ -15,10 +14,11 @@ from typing import Any, BinaryIO, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from gym_restructure.io.files import PathLike as PathLike
+from gym_restructure.io.files import atomic_write as atomic_write
+
 FORMAT_VERSION = 1
 MAX_UNPACKED_BYTES = 4 * 2**30
-
-PathLike = str | os.PathLike[str]
 
 
 class Archive(NamedTuple):
@@ -27,26 +27,6 @@ class Archive(NamedTuple):
     kind: str
     data: dict[str, Any]
     arrays: Mapping[str, NDArray[Any]]
-
-
-@contextmanager
-def atomic_write(path: PathLike) -> Iterator[BinaryIO]:
-    """Open a file that replaces `path` only once it is whole, so a crash or a full disk loses nothing."""
-    target = Path(path)
-    target.parent.mkdir(parents=True, exist_ok=True)
-    partial = target.with_name(f".{target.name}.{uuid.uuid4().hex}.partial")
-    try:
-        with partial.open("xb") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(target)
-    except OSError as error:
-        # A full disk names no file, and the partial one means nothing to a user.
-        error.filename = str(target)
-        raise
-    finally:
-        partial.unlink(missing_ok=True)
 
 
 def _with_suffix(path: PathLike) -> Path:

@@ -10,7 +10,7 @@ from gymnasium import spaces
 from gymnasium.utils import RecordConstructorArgs
 
 from gym_restructure.core.episodes import MAX_EPISODE_STEPS
-from gym_restructure.core.policies import Mask
+from gym_restructure.core.policies import Mask, check_spaces
 from gym_restructure.core.spaces import check_discrete_action
 from gym_restructure.descriptions import Description, Features
 from gym_restructure.failure import FailurePredicate
@@ -30,12 +30,12 @@ class PreconditionGateWrapper(gym.Wrapper[Any, Any, Any, Any], RecordConstructor
     "new", and the `executed_action`. Evaluate and deploy the trained agent as a `GatedPolicy`.
 
     Args:
-        old_policy: Anything with SB3's `predict`, a callable `obs -> action`, or a saved policy's path.
+        old_policy: Anything with SB3's `predict`, a callable `obs -> action`, or a path for `load_policy`.
         failure: The result of `learn_failure`, a callable `obs -> bool`, Prolog text, or the path of either.
         skip_trusted: After each step, let the old policy play on until `failure` holds or the episode ends.
             The rewards are summed, and `info["real_steps"]` counts the env's steps in that call.
         features: What Prolog text or a saved `failure` reads, as in `learn_failure`.
-        algo: The algorithm of an SB3 file given as `old_policy`, such as "ppo". Such files can run code.
+        algo: As in `load_policy`: only for an SB3 file with classes of your own, whose code is then run.
 
     Attributes:
         real_steps: All the steps that the env has taken behind this gate.
@@ -64,8 +64,6 @@ class PreconditionGateWrapper(gym.Wrapper[Any, Any, Any, Any], RecordConstructor
             raise ValueError(f"skip_trusted={skip_trusted!r} is not allowed: expected True or False.")
         self.skip_trusted = skip_trusted
         self.real_steps = 0
-        space = self.action_space
-        self._choices = (int(space.n), int(space.start)) if isinstance(space, spaces.Discrete) else None
         self._env_masks = (
             env.get_wrapper_attr("action_masks") if env.has_wrapper_attr("action_masks") else None
         )
@@ -74,9 +72,18 @@ class PreconditionGateWrapper(gym.Wrapper[Any, Any, Any, Any], RecordConstructor
         self._old_state: Any = None
         self._route: Route | None = None
         is_path = isinstance(old_policy, str | os.PathLike)
-        self.router = self._router(
-            load_policy(old_policy, algo) if is_path else live(old_policy), live(failure)
-        )
+        old_policy = load_policy(old_policy, algo) if is_path else live(old_policy)
+        try:
+            check_spaces(old_policy, self.observation_space, self.action_space)
+        except ValueError:
+            env.reset()  # Some envs, such as highway-env's after `configure`, update their spaces only now.
+        self._fit_spaces(old_policy, live(failure))
+
+    def _fit_spaces(self, old_policy: Any, failure: Failure | PathLike) -> None:
+        self.router = self._router(old_policy, failure)
+        self._spaces = self.observation_space, self.action_space
+        space = self.action_space
+        self._choices = (int(space.n), int(space.start)) if isinstance(space, spaces.Discrete) else None
 
     @property
     def old_policy(self) -> Any:
@@ -105,7 +112,9 @@ class PreconditionGateWrapper(gym.Wrapper[Any, Any, Any, Any], RecordConstructor
     ) -> tuple[Any, dict[str, Any]]:
         # No step is taken here, even with `skip_trusted`: its reward and its ending would have no way out.
         self._observation, info = self.env.reset(seed=seed, options=options)
-        self._old_state = self._route = None
+        if self._spaces != (self.observation_space, self.action_space):
+            self._fit_spaces(self.old_policy, self.failure)
+        self._old_state, self._route = self.router.start(), None
         self._look()
         return self._observation, info
 

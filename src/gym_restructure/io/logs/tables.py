@@ -94,7 +94,7 @@ def _columns(header: list[str]) -> dict[str, list[int]]:
             if numbered != list(range(min(numbered[0], 1), min(numbered[0], 1) + len(labels))):
                 raise ValueError(f"its {field} are numbered {numbered}: a column is missing.")
             found[field] = {label: found[field][label] for label in sorted(labels, key=int)}
-        elif len(labels) > 1 and ("" in labels or len(numbered) > 1):
+        elif len(labels) > 1 and ("" in labels or numbered):
             names = ", ".join(header[index] for index in found[field].values())
             raise ValueError(f"it is unclear which of {names} are its {field}: rename those that are not.")
     if after := found.get("next_observations"):
