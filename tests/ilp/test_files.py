@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
-from ilp_helpers import ABOVE, BODY, FAIL, HEAD, facts, labelled, lifted_block, situations
+from ilp_helpers import ABOVE, BODY, FAIL, HEAD, facts, labelled, lifted_block, run_prolog, situations
 
 from gym_restructure.cli import main
 from gym_restructure.ilp import (
@@ -96,7 +96,9 @@ def test_a_large_file_gives_the_rules_of_its_distinct_situations(tmp_path):
     sides = [[Example(FAIL, s, 70) for s in situations(40, blocks=4, seed=seed)] for seed in (0, 1)]
     write_aleph(tmp_path / "p", HEAD + BODY, *[[e._replace(weight=1) for e in side] * 70 for side in sides])
     found, expected = solve(tmp_path / "p"), learn(HEAD + BODY, *sides)
-    assert [rule[1:] for rule in found.rules] == [rule[1:] for rule in expected.rules]
+    assert [rule[1:] for rule in found.rules if rule.clause.body] == [rule[1:] for rule in expected.rules]
+    # Situations that no rule tells from a negative stay as facts, each under its own name.
+    assert len({rule.clause for rule in found.rules if not rule.clause.body}) == expected.missed > 0
 
 
 @pytest.mark.parametrize(
@@ -183,3 +185,54 @@ def test_the_command(tmp_path, run):
     assert "No rule" in run(DATA / "family", "--set", "clauselength=1").out
     assert "NAME=VALUE" in run(DATA / "family", "--set", "noise", status=1).err
     assert "absent.f" in run(DATA / "family", "--test", tmp_path / "absent", status=1).err
+
+
+def solve_text(folder, text):
+    (folder / "p.pl").write_text(text)
+    return read_problem(folder / "p.pl"), solve(folder / "p.pl")
+
+
+def test_weighted_examples_as_gilps_writes_them(tmp_path, run):
+    problem, hypothesis = solve_text(
+        tmp_path,
+        """:- modeh(1,good(+x)). :- modeb(1,red(+x),commutative). :- set(noise,0.5). red(a). red(b).
+        example(good(a),10). example(good(b),2.5,1). example(good(c),-3,2). example(tree,1).""",
+    )
+    assert [example.weight for example in (*problem.positives, *problem.negatives)] == [10, 2.5, 3]
+    assert str(hypothesis) == "good(A) :- red(A).  % support 12.5, confidence 1.00"
+    assert [note.split()[1] for note in problem.ignored] == ["option", "folds", "noise=0.5,"]
+    report = run(tmp_path / "p.pl", "--set", "clauselength=1,noise=3", "--json").out
+    assert json.loads(report)["train_accuracy"] == pytest.approx(12.5 / 15.5)
+
+
+def test_constraints_and_empty_files_are_named_and_infinity_is_read(tmp_path):
+    (tmp_path / "facts.pl").write_text("% Nothing yet.\n")
+    problem, _ = solve_text(
+        tmp_path,
+        """:- aleph. :- modeh(1,p(+x)). :- set(noise,+inf). :- [facts]. aleph_false :- p(b).
+        :- begin_in_pos. p(a). :- end_in_pos.""",
+    )
+    assert problem.settings.noise is None
+    assert problem.ignored == ("included file facts.pl, which is empty", "clauses for aleph_false/0")
+
+
+def test_a_base_case_in_the_file_is_background_for_a_recursive_rule(tmp_path):
+    _, hypothesis = solve_text(
+        tmp_path,
+        """:- modeh(1,has(+list,+item)). :- modeb(1,+list = [-item|-list]). :- modeb(1,has(+list,+item)).
+        has([X|_],X).  has([a],a). has([b,a],a). has([b,c,d,e,f,g],g).  :- has([b,c],a).""",
+    )
+    assert str(hypothesis) == "has(A,B) :- A = [C|D], has(D,B).  % support 2, confidence 1.00"
+    assert hypothesis.missed == 0
+
+
+def test_the_export_gives_aleph_the_means_to_fit_thresholds(tmp_path):
+    modes = HEAD + parse_modes("modeb(1,speed(+state,-number)).")
+    slow, fast = ([Example(FAIL, facts(f"speed(s,{value})."))] for value in (0.25, 0.75))
+    write_aleph(tmp_path / "p", modes, slow, fast)
+    # What Aleph does with these directives: it asks for a bound, given the values of both signs.
+    program = "set(_,_). modeh(_,_). modeb(_,_). lazy_evaluate(_). :- op(500,fy,#). :- dynamic allowed/1.\n"
+    program += "determination(_,Name/2) :- assertz(allowed(Name)).\n" + (tmp_path / "p.b").read_text()
+    ask = "member(Signs, [[[1,2,9],[3,4,5,6]], [[5,7],[1,2,4]]]), call(Name, Signs, Bound), Bound < 5"
+    goal = f"forall((allowed(Name), Name \\= speed, {ask}), writeln(Name-Bound))"
+    assert run_prolog(tmp_path, program, goal).split() == ["number_below-2.5", "number_at_least-4.5"]

@@ -270,7 +270,6 @@ print(learn(HEAD + BODY, *sides))
         (lambda: learn(HEAD, [Example(FAIL, ["on(a,b,s)"])], []), "parse_term"),
         (lambda: Theory([]).holds("fail(s)"), "parse_term"),
         (lambda: learn(HEAD, [Example(FAIL)], [], "a :- b."), "parse_clauses"),
-        (lambda: learn(HEAD + parse_modes("modeb(1,fail(+state))."), [Example(FAIL)], []), "recursive"),
     ],
 )
 def test_bad_input_is_named(call, message):
@@ -282,3 +281,37 @@ def test_a_misspelt_predicate_in_the_background_is_reported():
     modes = HEAD + parse_modes("modeb(1,tall(+state)).")
     with pytest.warns(UserWarning, match="onn/3"):
         learn(modes, [Example(FAIL, facts("on(a,b,s)."))], [], parse_clauses("tall(S) :- onn(_,_,S)."))
+
+
+def examples(text):
+    return [Example(goal) for goal in facts(text)]
+
+
+def test_a_fact_without_a_mode_is_no_part_of_a_description():
+    modes = parse_modes("modeh(1,good(+item)). modeb(1,red(+item)).")
+    background = parse_clauses("item(a). item(b). item(c). red(c).")
+    hypothesis = learn(modes, examples("good(a). good(b)."), examples("good(b). good(c)."), background)
+    assert (texts(hypothesis), hypothesis.missed, hypothesis.false_alarms) == (["good(a)."], 1, 0)
+
+
+def test_a_description_may_cover_no_more_negatives_than_the_noise():
+    few, more = facts("clear(a,s)."), facts("clear(a,s). clear(b,s).")
+    arguments = HEAD + BODY, [Example(FAIL, few, 3)], [Example(FAIL, more)]
+    assert learn(*arguments, settings=Settings(min_support=9)).rules == ()
+    assert texts(learn(*arguments, settings=Settings(min_support=9, noise=1))) == ["fail(A) :- clear(a,A)."]
+
+
+def test_a_lone_positive_with_an_output_says_nothing_of_other_inputs():
+    modes = parse_modes("modeh(1,double(+n,-n)). modeb(1,whole(+n)).")
+    hypothesis = learn(modes, examples("double(1,2)."), [], parse_clauses("whole(1). whole(2). whole(3)."))
+    assert texts(hypothesis) == ["double(1,2)."]
+
+
+def test_facts_and_rules_are_tried_in_the_order_written():
+    modes = parse_modes("modeh(1,t(+object)). modeb(1,kind(+object,#kind)).")
+    background = parse_clauses(
+        "kind(X,heavy) :- big(X). kind(a,toy). kind(b,toy). kind(c,toy). big(a). big(b)."
+    )
+    assert texts(learn(modes, examples("t(a). t(b)."), examples("t(c)."), background)) == [
+        "t(A) :- kind(A,heavy)."
+    ]

@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 from ilp_helpers import FAIL, facts
 
 from gym_restructure.ilp import Struct, Theory, parse_clauses, parse_term
-from gym_restructure.prolog import swipl
+from gym_restructure.prolog import limits
 
 CLOSURES = [
     "path(X,Y) :- edge(X,Y).  path(X,Y) :- edge(X,Z), path(Z,Y).",
@@ -55,11 +55,11 @@ def test_a_symmetric_rule_over_a_situations_own_facts():
     ],
 )
 def test_known_answers(body, rules, monkeypatch):
-    monkeypatch.setattr(swipl, "MAX_INFERENCES", 200_000)
+    monkeypatch.setattr(limits, "MAX_INFERENCES", 200_000)
     theory = Theory(parse_clauses(f"fail(_) :- {body}."), parse_clauses(rules))
     assert theory.holds(FAIL, facts("edge(a,b). edge(b,c). edge(a,c)."))
 
 
 def test_a_cycle_through_negation_has_no_answer():
-    with pytest.raises(ValueError, match="A proof did not end"):
+    with pytest.raises(ValueError, match="did not end"):
         Theory(parse_clauses("fail(S) :- \\+ fail(S).")).holds(FAIL)

@@ -5,7 +5,7 @@ from ilp_helpers import ABOVE, FAIL, facts
 
 from gym_restructure.cli import main
 from gym_restructure.ilp import Clause, Struct, Theory, parse_clauses, parse_term
-from gym_restructure.prolog import native, swipl
+from gym_restructure.prolog import limits
 
 PROBLEM = ":- modeh(1,p(+x)).\n:- modeb(1,q(+x)).\np(a).\n:- p(b).\n"
 TOWER = facts("on(b,a,s). on(c,b,s).")
@@ -108,6 +108,8 @@ def test_no_directive_or_hook_is_run(text, load, tmp_path, marker, capfd):
     assert "p(A) :- q(A)." in capfd.readouterr().out
 
 
+DIGITS = "".join(f"digit({n}). " for n in range(10))
+JOIN = "fail(_) :- " + "".join(f"digit({x}), " for x in "ABCDEFGHIJ") + " + ".join("ABCDEFGHIJ") + " < 0"
 DOUBLED = "twice(0,1). twice(N,X+X) :- N > 0, M is N - 1, twice(M,X). fail(_) :- twice(80,X), "
 
 
@@ -129,11 +131,18 @@ DOUBLED = "twice(0,1). twice(N,X+X) :- N > 0, M is N - 1, twice(M,X). fail(_) :-
         DOUBLED + "X > 0.",
         DOUBLED + "sum_list([X], _).",
         DOUBLED + "aggregate_all(max(X), true, _).",
-        "fail(S) :- " + "on(_,_,S), " * 22 + "putdown(_,S).",
+        "fail(S) :- " + "on(_,_,S), " * 32 + "putdown(_,S).",
+        "fail(S) :- once(true), " + "".join(f"(X{n} = a ; X{n} = b), " for n in range(45)) + "X0 = c.",
+        "fail(S) :- once(true), " + "".join(f"(X{n} = a | X{n} = b), " for n in range(45)) + "X0 = c.",
+        "fail(S) :- between(1,inf,X), X == a.",
+        "fail(S) :- member(_,L), L == a.",
+        "fail(S) :- length(L,_), L == a.",
+        DIGITS + JOIN + ".",
+        DIGITS + JOIN + ", once(true).",
     ],
 )
 def test_proofs_are_bounded(text, monkeypatch):
-    monkeypatch.setattr(swipl, "MAX_SECONDS", 0.1)
+    monkeypatch.setattr(limits, "MAX_SECONDS", 0.1)
     with pytest.raises(ValueError, match="A proof"):
         holds(text)
     monkeypatch.undo()
@@ -141,9 +150,9 @@ def test_proofs_are_bounded(text, monkeypatch):
 
 
 def test_a_loop_over_many_facts_is_bounded(monkeypatch):
-    monkeypatch.setattr(native, "MAX_LOOKUPS", 5000)
+    monkeypatch.setattr(limits, "MAX_SECONDS", 0.05)
     numbers = [Struct("n", (n,)) for n in range(1000)]
-    with pytest.raises(ValueError, match="A proof took"):
+    with pytest.raises(ValueError, match="A proof of fail/1 did not end"):
         holds("fail(_) :- n(X), n(Y), X + Y < 0.", numbers)
 
 

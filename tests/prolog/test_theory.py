@@ -2,6 +2,7 @@ import multiprocessing
 import pickle
 import subprocess
 import sys
+import textwrap
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
 import pytest
@@ -9,7 +10,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from ilp_helpers import ABOVE, FAIL, facts
 
-from gym_restructure.ilp import Struct, Theory, parse_clauses, parse_term
+from gym_restructure.ilp import Struct, Theory, Var, parse_clauses, parse_term
+from gym_restructure.prolog.program import Program
+from gym_restructure.prolog.query import Query
 
 TOWER = facts("ontable(a,s). on(b,a,s). on(c,b,s). clear(c,s). stack(c,d,s). speed(s,0.5). count(s,-7).")
 
@@ -38,6 +41,9 @@ def theory(text, background=()):
         ("setof(X, Y^on(X,Y,S), [b,c])", True),
         ("(on(X,_,S) -> X = c ; true)", False),
         ("on(X,_,S), !, X = c", False),
+        ("\\+ =(a,b), (fail | true)", True),
+        ("(true -> fail | true)", False),
+        ("0.0 = -0.0", False),
     ],
 )
 def test_known_answers(body, expected):
@@ -199,3 +205,70 @@ Theory(parse_clauses("p(X) :- member(X, [1]).")).holds(parse_term("p(_)"))
     error = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stderr
     assert "ImportError: These rules need SWI-Prolog" in error
     assert "swi-prolog-nox" in error
+
+
+@pytest.mark.parametrize("extra", ["true", "once(true)"])
+def test_an_error_names_the_rule_that_met_it(extra):
+    ratio = parse_clauses("ratio(S,R) :- speed(S,V), R is V / 0.")
+    with pytest.raises(ValueError, match=r"A rule for ratio/2 cannot be evaluated.*zero"):
+        theory(f"fail(S) :- {extra}, ratio(S,_).", ratio).holds(FAIL, TOWER)
+    with pytest.raises(ValueError, match=r"A rule for fail/1 cannot be evaluated"):
+        theory(f"fail(S) :- {extra}, clear(X,S), maplist(<(1), [2]), X > 1.").holds(FAIL, TOWER)
+
+
+@pytest.mark.parametrize("closure", ["[Y]>>(Y>1)", "\\Y^(Y>1)"])
+def test_a_lambda_is_refused_by_name(closure):
+    with pytest.raises(ValueError, match="lambda"):
+        theory(f"fail(_) :- exclude({closure}, [1,2], [1]).")
+
+
+def test_the_backgrounds_clauses_for_a_goal_come_first():
+    rules = theory("p(b).", parse_clauses("p(X) :- q(X). q(a)."))
+    assert [(index, str(goal)) for index, goal in rules.matching(parse_term("p(_)"))] == [
+        (-1, "p(a)"),
+        (0, "p(b)"),
+    ]
+
+
+def test_slow_proofs_in_a_batch_each_get_their_own_answer():
+    slow = parse_clauses("half(N,H) :- forall(between(1,400000,_), true), H is N // 2.")
+    query = Query(Program(slow), parse_term("half(N,H)"), [Var("N")], [Var("H")])
+    assert list(query.answer_all([((n,), {}) for n in range(20)], 1)) == [[(n // 2,)] for n in range(20)]
+
+
+def run_script(script):
+    source = "from gym_restructure.ilp import *\n" + textwrap.dedent(script)
+    return subprocess.run([sys.executable, "-c", source], capture_output=True, text=True, timeout=60)
+
+
+def test_a_child_forked_while_another_thread_proves_can_prove():
+    run = run_script("""
+        import os, signal, threading, time
+        rules = Theory(parse_clauses("slow :- forall(between(1,500000,_), true).  quick :- once(true)."))
+        rules.holds("quick")
+        def prove():
+            while True:
+                rules.holds("slow")
+        threading.Thread(target=prove, daemon=True).start()
+        time.sleep(0.1)
+        if os.fork() == 0:
+            signal.alarm(20)
+            print(rules.holds("quick"), flush=True)
+        else:
+            os.wait()
+        os._exit(0)
+    """)
+    assert run.stdout == "True\n"
+
+
+def test_ctrl_c_is_heard_between_slow_proofs():
+    run = run_script("""
+        import signal
+        modes = parse_modes("modeh(1,p(+n)). modeb(1,slow(+n)).")
+        slow = parse_clauses("slow(N) :- numlist(1,200000,L), forall(between(1,40,_), msort(L,_)), N < 1.")
+        examples = [Example(Struct("p", (n,))) for n in range(2000)]
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        signal.alarm(2)
+        learn(modes, examples[:1], examples[1:], slow)
+    """)
+    assert "KeyboardInterrupt" in run.stderr

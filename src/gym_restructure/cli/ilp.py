@@ -43,7 +43,7 @@ def ilp(
         print(note, file=sys.stderr)
 
     errors = hypothesis.missed + hypothesis.false_alarms
-    train_accuracy = 1 - errors / (len(problem.positives) + len(problem.negatives))
+    train_accuracy = 1 - errors / sum(example.weight for example in (*problem.positives, *problem.negatives))
     test_accuracy = accuracy(hypothesis.clauses, problem.background, *held_out) if held_out else None
     result = {
         "clauses": [str(clause) for clause in hypothesis.clauses],

@@ -50,4 +50,4 @@ def check_situations(theory: Theory, modes: Sequence[Mode]) -> None:
 def _calls(goals: Iterable[Term]) -> Iterator[Struct]:
     for goal in goals:
         if isinstance(goal, Struct):
-            yield from _calls(goal.args) if goal.functor in (",", ";", "->", "\\+") else [goal]
+            yield from _calls(goal.args) if goal.functor in (",", ";", "|", "->", "\\+") else [goal]

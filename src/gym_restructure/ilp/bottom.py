@@ -1,6 +1,7 @@
 """The bottom clause: the most specific clause that the modes allow for one example (Muggleton 1995)."""
 
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
 from itertools import chain, islice, product
 from typing import Any
 
@@ -11,7 +12,16 @@ from gym_restructure.ilp.scoring import Scorer
 from gym_restructure.ilp.tables import FactTables
 from gym_restructure.prolog.program import NO_FACTS, Row, picker
 from gym_restructure.prolog.query import ALL_ANSWERS
-from gym_restructure.prolog.terms import Struct, Term, Var, is_ground, signature, substitute
+from gym_restructure.prolog.terms import (
+    Signature,
+    Struct,
+    Term,
+    Var,
+    arguments,
+    is_ground,
+    signature,
+    substitute,
+)
 
 MAX_LITERALS = 2000
 """Deeper layers of a bottom clause are cut off here."""
@@ -54,6 +64,7 @@ class Bottom:
         head: The head, with variables.
         fitting: The examples whose goal it matches.
         outputs: The variables that the body must bind.
+        required: If not None, the set of literals of which the body must have one.
         numbers: The value in this example of each variable that may get a threshold.
     """
 
@@ -62,6 +73,7 @@ class Bottom:
         self.numbers: dict[int, float] = {}
         self.terms: dict[str, dict[Term, int]] = {}  # By type, the variable that stands for each term.
         self.fitting, self.outputs = head.fitting, 0
+        self.required: int | None = None
         self.cost = scorer.cost(constants=sum(slot.sign == "#" for slot in head.slots))
         values = head.values[seed]
         assert values is not None
@@ -77,6 +89,10 @@ class Bottom:
             elif slot.sign == "-":
                 self.outputs |= 1 << n
         self.head = head.mode.fill(args)
+
+    def is_complete(self, literals: int, bound: int) -> bool:
+        """Whether a body with these sets of literals and variables makes a clause."""
+        return not self.outputs & ~bound and (self.required is None or self.required & literals > 0)
 
     def add(self, literal: Literal) -> Literal:
         literal.bit = 1 << len(self.literals)
@@ -112,6 +128,12 @@ class _BodyMode:
         self._data, self._is_private = head.data, head.is_private(mode.fill(names))
         self._answers: dict[Row, list[Row]] = {}
 
+    def given(self, inputs: Row) -> list[Term]:
+        """The arguments that have a value before the call."""
+        values = iter(inputs)
+        call = self.mode.fill(next(values) if slot.sign == "+" else Var("_") for slot in self.slots)
+        return list(filter(is_ground, arguments(call)))
+
     def answers(self, calls: list[Row], seed: int) -> Iterator[Row]:
         """The values of the slots in each answer to each call."""
         known = {} if self._is_private or len(self._answers) > _MAX_CALLS else self._answers
@@ -138,9 +160,12 @@ def _new_calls(types: tuple[str, ...], ready: dict[str, dict[Term, int]], layer:
 
 
 class Saturator:
-    """Builds bottom clauses for one head mode."""
+    """Builds bottom clauses for one head mode. If any predicates are `required`, a clause must call one."""
 
-    def __init__(self, head: Head, modes: Sequence[Mode], scorer: Scorer) -> None:
+    def __init__(
+        self, head: Head, modes: Sequence[Mode], scorer: Scorer, required: Collection[Signature]
+    ) -> None:
+        self._required = required
         self.head, self.scorer, self.settings = head, scorer, scorer.settings
         self._tables = FactTables(head)
         self._modes = [_BodyMode(mode, head) for mode in modes]
@@ -151,6 +176,16 @@ class Saturator:
         self._input_types = {mode.input_types for mode in self._modes}
 
     def saturate(self, seed: int) -> Bottom:
+        bottom = self._saturate(seed)
+        if self._required:
+            bottom.required = sum(
+                literal.bit
+                for literal in bottom.literals
+                if signature(literal.relation.literal) in self._required
+            )
+        return bottom
+
+    def _saturate(self, seed: int) -> Bottom:
         bottom = Bottom(self._tables, seed, self.scorer)
         self._count, self._known = len(self.head.slots), dict[tuple[Relation, tuple[int, ...]], Literal]()
         # By type: the terms that can be inputs, with the layer that made them so.
@@ -158,10 +193,17 @@ class Saturator:
             kind: {term: 0 for term, number in terms.items() if number in self._head_inputs}
             for kind, terms in bottom.terms.items()
         }
+        goal = self.head.data.examples[seed].goal
         for layer in range(self.settings.depth):
             calls = {types: _new_calls(types, ready, layer) for types in self._input_types}
             for mode in self._modes:
-                for values in mode.answers(calls[mode.input_types], seed):
+                inputs = calls[mode.input_types]
+                if signature(mode.mode.template) == signature(goal):
+                    # A recursive call on nothing but the head's own arguments would go round in circles.
+                    inputs = [
+                        row for row in inputs if not Counter(mode.given(row)) <= Counter(arguments(goal))
+                    ]
+                for values in mode.answers(inputs, seed):
                     if len(bottom.literals) >= MAX_LITERALS:
                         return bottom
                     self._add(bottom, mode, values)

@@ -2,15 +2,18 @@
 
 import dataclasses
 import os
+import shutil
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from gym_restructure.ilp.examples import Example
-from gym_restructure.ilp.loader import ALEPH_NAMES
-from gym_restructure.ilp.modes import Mode
+from gym_restructure.ilp.loader import ALEPH_NAMES, THRESHOLDS_FILE
+from gym_restructure.ilp.modes import NUMBER, Mode, Slot
 from gym_restructure.ilp.problem import implied_settings
 from gym_restructure.ilp.settings import Settings
 from gym_restructure.prolog.terms import Clause, Struct, Term, arguments, leaves, show, signature, substitute
+
+_THRESHOLDS = f"{THRESHOLDS_FILE}.pl"
 
 
 def _flatten(
@@ -69,7 +72,16 @@ def write_progol(
     background: Iterable[Clause] = (),
     settings: Settings | None = None,
 ) -> None:
-    """Write one file like that of the paper's appendix: `?` ends a directive, and `:-` marks a negative."""
+    """Write one file like that of the paper's appendix: `?` ends a directive, and `:-` marks a negative.
+
+    Args:
+        path: The file.
+        modes: As for `learn`, and so are the others.
+        positives: Each gets a situation constant of its own, and is repeated as often as it weighs.
+        negatives: Likewise.
+        background: Facts and rules that hold in every example.
+        settings: By default none are written.
+    """
     clauses, true, false = _flatten(positives, negatives, background)
     directives = [
         line[:-1] + "?" for line in [*map(str, modes), *(_settings(settings, modes) if settings else ())]
@@ -88,7 +100,18 @@ def write_aleph(
     background: Iterable[Clause] = (),
     settings: Settings | None = None,
 ) -> None:
-    """Write `stem.b` with the modes and the background, `stem.f` with the positives and `stem.n`."""
+    """Write `stem.b` with the modes and the background, `stem.f` with the positives and `stem.n`.
+
+    If a mode gives a `-number`, `aleph_thresholds.pl` is written beside them, with which Aleph fits bounds.
+
+    Args:
+        stem: The path of the files, less their endings.
+        modes: As for `learn`, and so are the others.
+        positives: Each gets a situation constant of its own, and is repeated as often as it weighs.
+        negatives: Likewise.
+        background: Facts and rules that hold in every example.
+        settings: By default those of `learn`.
+    """
     clauses, true, false = _flatten(positives, negatives, background)
     indicators = {mode: f"{show(mode.functor, 0)}/{signature(mode.template)[1]}" for mode in modes}
     determinations = dict.fromkeys(
@@ -97,6 +120,21 @@ def write_aleph(
         for body in modes
         if head.head and not body.head
     )
-    _write(f"{stem}.b", [*modes, *determinations, *_settings(settings, modes), "", *clauses])
+    settings, thresholds = settings or Settings(), []
+    if settings.max_thresholds and any(Slot("-", NUMBER) in mode.slots for mode in modes if not mode.head):
+        shutil.copyfile(Path(__file__).with_name(_THRESHOLDS), Path(stem).with_name(_THRESHOLDS))
+        heads = dict.fromkeys(indicators[mode] for mode in modes if mode.head)
+        thresholds = [
+            f":- [{THRESHOLDS_FILE}].",
+            *(
+                f":- determination({head},number_{test}/2)."
+                for head in heads
+                for test in ("below", "at_least")
+            ),
+            # Aleph counts the literals that read and compare numbers. It passes over our own setting.
+            f":- set(clauselength,{min(settings.clause_length + settings.max_thresholds, 50)}).",
+            f":- set(clause_length,{settings.clause_length}).",
+        ]
+    _write(f"{stem}.b", [*modes, *determinations, *_settings(settings, modes), *thresholds, "", *clauses])
     _write(f"{stem}.f", map(Clause, true))
     _write(f"{stem}.n", map(Clause, false))

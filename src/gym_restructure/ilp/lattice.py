@@ -113,8 +113,7 @@ class Lattice:
         return node
 
     def is_complete(self, node: Node) -> bool:
-        """Whether the body binds every output of the head."""
-        return not self.bottom.outputs & ~node.bound
+        return self.bottom.is_complete(node.key, node.bound)
 
     def cover(self, node: Node) -> int:
         """All the examples that a clause covers, whether or not they still count."""

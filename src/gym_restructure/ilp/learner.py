@@ -5,60 +5,61 @@ import heapq
 import math
 import warnings
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from itertools import chain, islice
 
 from gym_restructure.ilp import bitsets
 from gym_restructure.ilp.bottom import Saturator, numbers_are_arguments
 from gym_restructure.ilp.columns import Columns
 from gym_restructure.ilp.components import Cache, Component
-from gym_restructure.ilp.describe import Describer
 from gym_restructure.ilp.examples import Dataset, Example
 from gym_restructure.ilp.head import Head
 from gym_restructure.ilp.hypothesis import Hypothesis, Rule
 from gym_restructure.ilp.lattice import Lattice
 from gym_restructure.ilp.memory import collector_paused
 from gym_restructure.ilp.modes import Mode
-from gym_restructure.ilp.scoring import Scorer
+from gym_restructure.ilp.recursion import RecursiveChoice, proved
+from gym_restructure.ilp.scoring import Candidate, Scorer
 from gym_restructure.ilp.search import Search
 from gym_restructure.ilp.settings import Settings
 from gym_restructure.ilp.symmetry import with_shared_names
 from gym_restructure.ilp.thresholds import Box, BoxFitter
+from gym_restructure.ilp.ungeneralised import Descriptions, as_facts
 from gym_restructure.ilp.windowing import distinct_numbers, learn_in_windows
 from gym_restructure.prolog.floats import marked, unmarked
+from gym_restructure.prolog.limits import ProofError
 from gym_restructure.prolog.program import Program
-from gym_restructure.prolog.terms import Clause, Var, show, signature, tidy
+from gym_restructure.prolog.terms import Clause, Signature, Var, show, signature, tidy
+from gym_restructure.prolog.theory import Theory
 
 _MANY_EXAMPLES = 5000
 _PATIENCE = 20  # After this many seeds in a row give no rule, ever fewer of the rest are tried.
 _DEFAULTS = Settings()
 
 
-class _Found(NamedTuple):
-    clause: Clause
-    cover: int
-    score: float = 0.0
-
-
 class _HeadLearner:
     """Finds clauses for one head mode, and keeps what one search can pass on to the next."""
 
-    def __init__(self, mode: Mode, body: Sequence[Mode], program: Program, scorer: Scorer) -> None:
+    def __init__(
+        self, mode: Mode, body: Sequence[Mode], program: Program, scorer: Scorer, required: set[Signature]
+    ) -> None:
         self.head, self.scorer = Head(mode, scorer.data, program), scorer
         self.columns = Columns(self.head, body if scorer.settings.max_thresholds else ())
         self.fitter = BoxFitter(self.columns.table, scorer)
         relational = [other for other in body if other not in self.columns.modes]
         self.saturator = Saturator(
-            self.head, body if numbers_are_arguments(mode, body) else relational, scorer
+            self.head, body if numbers_are_arguments(mode, body) else relational, scorer, required
         )
         self.empty = Component(self.head.fitting, 0, Cache(scorer.data.size))
         self.is_too_large = distinct_numbers(relational, scorer.data, program) > self.empty.cache.max_rows
 
-    def best_clause(self, seed: int, to_beat: float) -> _Found | None:
+    def best_clause(self, seed: int, to_beat: float) -> Candidate | None:
         scorer = self.scorer
         if self.empty.cache.components > self.empty.cache.capacity:
             self.empty = Component(self.head.fitting, 0, Cache(scorer.data.size))
             gc.collect()
         lattice = Lattice(self.saturator.saturate(seed), self.empty, scorer.positives, scorer.negatives)
+        if lattice.bottom.required == 0:
+            return None
         has_columns = self.columns.table.shape[1] > 0 and scorer.settings.max_thresholds > 0
         search = Search(lattice, scorer, to_beat, keep_leaders=has_columns)
         search.run()
@@ -80,7 +81,7 @@ class _HeadLearner:
             return None
         body = (*[literal.goal() for literal in best.body], *self.columns.literals(box))
         cover = lattice.cover(best) & self.fitter.cover(box)
-        return _Found(tidy(Clause(lattice.bottom.head, body)), cover, score)
+        return Candidate(tidy(Clause(lattice.bottom.head, body)), cover, score)
 
 
 @collector_paused()
@@ -99,6 +100,13 @@ def learn(
         negatives: Goals that should not.
         background: Facts and rules that hold in every example.
         settings: Bounds on the search, and the tests that a rule must pass.
+
+    Example:
+        >>> from gym_restructure.ilp import parse_clauses, parse_modes, parse_term
+        >>> modes = parse_modes("modeh(1, flies(+animal)). modeb(1, bird(+animal)).")
+        >>> owl, cat = Example(parse_term("flies(owl)")), Example(parse_term("flies(cat)"))
+        >>> print(learn(modes, [owl], [cat], parse_clauses("bird(owl).")))
+        flies(A) :- bird(A).  % support 1, confidence 1.00
     """
     modes, positives, negatives = list(modes), list(positives), list(negatives)
     for kind, items in ((Mode, modes), (Example, positives), (Example, negatives)):
@@ -109,69 +117,128 @@ def learn(
     modes = [mode._replace(template=marked(mode.template)) for mode in modes]
     background = list(background)
     program = Program(background)
-    if len(positives) + len(negatives) > _MANY_EXAMPLES:
-        examples = with_shared_names(positives + negatives, modes, program)
-        positives, negatives = examples[: len(positives)], examples[len(positives) :]
-    data = Dataset(positives, negatives)
-    program.private, scorer = data.private, Scorer(data, settings)
-    _check_modes(modes, program)
-    learners = _head_learners(modes, program, scorer)
-    if any(learner.is_too_large for learner in learners):
-
-        def learn_from(window: Dataset) -> list[Clause]:
-            own = Scorer(window, settings)
-            return [rule.clause for rule in _select(_cover(_head_learners(modes, program, own), own), own)]
-
-        found = _select([_Found(*rule) for rule in learn_in_windows(learn_from, background, scorer)], scorer)
-    else:
-        found = _select(_cover(learners, scorer), scorer)
-    covered = bitsets.union(rule.cover for rule in found)
-    if settings.ungeneralised == "describe":
-        describer = Describer(data, program)
-        for number in data.seeds:
-            if len(found) == settings.max_rules:
-                break
-            if not covered >> number & 1 and (description := describer.describe(number)):
-                found.append(_Found(*description))
-                covered |= found[-1].cover
-    rules = []
-    for (head, body), cover, _ in found:
-        p, n = scorer.weigh(cover & data.positives, cover & data.negatives)
-        rules.append(Rule(Clause(unmarked(head), tuple(map(unmarked, body))), float(p), p / (p + n)))
-    missed, alarms = scorer.weigh(data.positives & ~covered, data.negatives & covered)
-    return Hypothesis(tuple(rules), float(missed), float(alarms))
-
-
-def _check_modes(modes: list[Mode], program: Program) -> None:
     targets = {signature(mode.template) for mode in modes if mode.head}
     if not targets:
         raise ValueError("No mode says what to learn: declare one such as modeh(1, fail(+state)).")
+    examples = positives + negatives
+    if (
+        len(examples) > _MANY_EXAMPLES
+        and not _recursive(modes, program)
+        and targets.isdisjoint(program.clauses)
+    ):
+        examples = with_shared_names(examples, modes, program)
+    data = Dataset(examples[: len(positives)], examples[len(positives) :])
+    program.private, scorer = data.private, Scorer(data, settings)
+    _warn_of_undefined(modes, program)
+
+    given = 0 if targets.isdisjoint(program.clauses) else proved(Theory([], background), data, data.all)
+    recursive = _recursive(modes, program)
+    plain = [mode for mode in modes if mode.head or signature(mode.template) not in recursive]
+    found = _induce(plain, background, program, data, settings, given)
+    program_with_recursion = (
+        _with_recursion(found, modes, background, program, scorer, given) if recursive else None
+    )
+    found = program_with_recursion or found
+    covered = given | bitsets.union(rule.cover for rule in found)
+
+    # Beside recursive rules, a further clause would change what those cover.
+    keeps_the_rest = settings.ungeneralised == "describe" and not program_with_recursion
+    if keeps_the_rest:
+        descriptions = Descriptions([mode for mode in plain if not mode.head], program, scorer)
+        found = list(islice(chain(found, descriptions.of_uncovered(covered)), settings.max_rules))
+        covered |= bitsets.union(rule.cover for rule in found)
+    rules = [_as_rule(rule, scorer) for rule in found]
+    missed, alarms = scorer.weigh(data.positives & ~covered, data.negatives & covered)
+    if keeps_the_rest and missed and not data.private:
+        left = {data.examples[n].goal for n in bitsets.to_indices(data.positives & ~covered)}
+        lone = [own for own, merged in zip(positives, examples, strict=False) if marked(merged.goal) in left]
+        rules = (rules + as_facts(lone, negatives))[: settings.max_rules]
+        missed = max(0, missed - sum(rule.support for rule in rules[len(found) :]))
+    return Hypothesis(tuple(rules), float(missed), float(alarms))
+
+
+def _as_rule(found: Candidate, scorer: Scorer) -> Rule:
+    (head, body), (p, n) = found.clause, scorer.weigh_cover(found.cover)
+    return Rule(Clause(unmarked(head), tuple(map(unmarked, body))), float(p), p / (p + n))
+
+
+def _calls(mode: Mode, program: Program) -> list[Signature]:
+    return [] if mode.head else program.reachable(mode.fill(Var("_") for _ in mode.slots))
+
+
+def _recursive(modes: list[Mode], program: Program) -> set[Signature]:
+    """The predicates of the body modes that call what is being learned."""
+    targets = {signature(mode.template) for mode in modes if mode.head}
+    return {signature(mode.template) for mode in modes if not targets.isdisjoint(_calls(mode, program))}
+
+
+def _warn_of_undefined(modes: list[Mode], program: Program) -> None:
     known = {*(signature(mode.template) for mode in modes), *program.clauses, *program.private}
-    for mode in modes:
-        calls = [] if mode.head else program.reachable(mode.fill(Var("_") for _ in mode.slots))
-        if targets.intersection(calls):
-            raise ValueError(
-                f"{mode} calls the predicate being learned, and recursive rules cannot be learned."
+    for name, arity in dict.fromkeys(call for mode in modes for call in _calls(mode, program)):
+        if (name, arity) not in known and not program.is_built_in((name, arity)):
+            warnings.warn(
+                f"A background rule calls {name}/{arity}, which has no facts or rules.", stacklevel=4
             )
-        for name, arity in calls:
-            if (name, arity) not in known and not program.is_built_in((name, arity)):
-                warnings.warn(
-                    f"A background rule calls {name}/{arity}, which has no facts or rules.", stacklevel=4
-                )
+
+
+def _induce(
+    modes: list[Mode],
+    background: list[Clause],
+    program: Program,
+    data: Dataset,
+    settings: Settings,
+    given: int,
+) -> list[Candidate]:
+    """The best rules for the positives outside `given`. Where the modes allow recursion, each rule has it."""
+    scorer = Scorer(data, settings)
+    scorer.remove(given)
+    learners = _head_learners(modes, program, scorer)
+    if not any(learner.is_too_large for learner in learners):
+        return _select(_cover(learners, scorer), scorer)
+
+    def learn_from(window: Dataset) -> list[Clause]:
+        own = Scorer(window, settings)
+        return [rule.clause for rule in _select(_cover(_head_learners(modes, program, own), own), own)]
+
+    return _select(learn_in_windows(learn_from, background, scorer), scorer)
+
+
+def _with_recursion(
+    plain: list[Candidate],
+    modes: list[Mode],
+    background: list[Clause],
+    program: Program,
+    scorer: Scorer,
+    given: int,
+) -> list[Candidate] | None:
+    """A recursive program, if one is found that beats the `plain` rules."""
+    data = scorer.data
+    # A positive with facts of its own is true of those alone.
+    known = [] if data.private else [Clause(data.examples[n].goal) for n in data.seeds]
+    known += [*background, *(rule.clause for rule in plain)]
+    try:
+        proposed = _induce(modes, known, Program(known, data.private), data, scorer.settings, given)
+        return RecursiveChoice(_recursive(modes, program), background, scorer).choose(plain, proposed, given)
+    except ProofError as error:
+        warnings.warn(f"The search for recursive rules was given up. {error}", stacklevel=4)
+        return None
 
 
 def _head_learners(modes: list[Mode], program: Program, scorer: Scorer) -> list[_HeadLearner]:
     body = [mode for mode in modes if not mode.head]
-    learners = [_HeadLearner(mode, body, program, scorer) for mode in dict.fromkeys(modes) if mode.head]
+    recursive = _recursive(modes, program)
+    learners = [
+        _HeadLearner(mode, body, program, scorer, recursive) for mode in dict.fromkeys(modes) if mode.head
+    ]
     if unfit := scorer.positives & ~bitsets.union(learner.head.fitting for learner in learners):
         goal = scorer.data.examples[bitsets.to_indices(unfit)[0]].goal
         raise ValueError(f"The positive example {show(goal)} fits no modeh declaration.")
     return learners
 
 
-def _cover(learners: list[_HeadLearner], scorer: Scorer) -> list[_Found]:
+def _cover(learners: list[_HeadLearner], scorer: Scorer) -> list[Candidate]:
     data, settings = scorer.data, scorer.settings
-    found: list[_Found] = []
+    found: list[Candidate] = []
     # More than max_rules are learned, since the first seeds need not give the best ones.
     most = None if settings.max_rules is None else 3 * settings.max_rules
     seeds, failures, position = data.seeds, 0, 0
@@ -194,12 +261,12 @@ def _cover(learners: list[_HeadLearner], scorer: Scorer) -> list[_Found]:
     return found
 
 
-def _select(found: list[_Found], scorer: Scorer) -> list[_Found]:
+def _select(found: list[Candidate], scorer: Scorer) -> list[Candidate]:
     """Order the rules by the positives that each adds, and drop those that do no good beside the others."""
     data, settings = scorer.data, scorer.settings
     queue = [(-data.weigh_positives(rule.cover & data.positives), index) for index, rule in enumerate(found)]
     heapq.heapify(queue)
-    chosen: list[tuple[_Found, int]] = []  # Each with the examples that no earlier one covers.
+    chosen: list[tuple[Candidate, int]] = []  # Each with the examples that no earlier one covers.
     left = data.all
     while queue and len(chosen) != settings.max_rules:
         old, index = heapq.heappop(queue)
@@ -211,7 +278,7 @@ def _select(found: list[_Found], scorer: Scorer) -> list[_Found]:
             heapq.heappush(queue, (-adds, index))
     kept, later = [], 0
     for rule, first in reversed(chosen):
-        p, n = scorer.weigh(first & ~later & data.positives, first & ~later & data.negatives)
+        p, n = scorer.weigh_cover(first & ~later)
         if scorer.score(p, n) > 0 and scorer.is_confident(p, n):
             kept.append(rule)
             later |= rule.cover

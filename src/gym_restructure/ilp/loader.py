@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +27,7 @@ from gym_restructure.prolog.terms import (
 )
 
 MAX_FILE_BYTES = 200 * 2**20
+THRESHOLDS_FILE = "aleph_thresholds"
 
 ALEPH_NAMES = {
     "clauselength": "clause_length",
@@ -39,6 +41,8 @@ ALEPH_NAMES = {
 _NAMES = {
     field.name: field.name for field in dataclasses.fields(Settings) if field.name != "depth"
 } | ALEPH_NAMES
+_INFINITE = ("inf", "infinite", "none", Struct("+", ("inf",)))
+_NO_LIMIT = {"noise": None, "max_rules": None, "nodes": sys.maxsize}
 _ALREADY_SO = {("evalfn", "coverage")}
 # The directives that divide a problem of Aleph's in one file, and whether examples follow each.
 _SECTIONS: dict[Term, bool | None] = {"begin_in_pos": True, "begin_in_neg": False}
@@ -90,6 +94,7 @@ class Loader:
         self._loaded.add(path.resolve())
         reader = open_reader(path)
         reader.infix, reader.prefix = self._infix, self._prefix
+        term = None
         for term in reader:
             if type(term) is Struct and term.functor in (":-", "?-") and len(term.args) == 1:
                 for goal in unchain(term.args[0], ","):
@@ -102,6 +107,8 @@ class Loader:
             else:
                 examples = self.positives if self._in_positives else self.negatives
                 examples.append(as_example(term, reader, self._in_positives))
+        if term is None and nesting:
+            self.ignored.append(f"included file {path.name}, which is empty")
 
     def _directive(self, goal: Term, reader: Reader) -> list[Term]:
         """Act on a directive, and return the files that it includes."""
@@ -110,10 +117,18 @@ class Loader:
         key, args = signature(goal), arguments(goal)
         if key == (CONS, 2) or key in (("consult", 1), ("include", 1), ("ensure_loaded", 1)):
             names = [name for name in unchain(goal if key[0] == CONS else args[0], CONS) if name != NIL]
-            return [name for name in names if not (isinstance(name, Struct) and name.functor == "library")]
+            # The rules that fit thresholds for Aleph are of no use here, where that is built in.
+            return [
+                name
+                for name in names
+                if not (name.functor == "library" if isinstance(name, Struct) else name == THRESHOLDS_FILE)
+            ]
         if goal in _SECTIONS:
             self.is_aleph, self._in_positives = True, _SECTIONS[goal]
         elif key[0] in ("modeh", "modeb"):
+            if len(args) == 3:  # GILPS's, such as `commutative`.
+                goal = Struct(key[0], args[:2])
+                self.ignored.append(f"mode option {show(args[2])}")
             self.modes.append(mode_from_term(goal, reader))
         elif key == ("mode", 2):
             self.undirected.append(mode_from_term(Struct("modeb", args), reader))
@@ -135,7 +150,7 @@ class Loader:
         if name == "c":  # Progol counts the body alone.
             name, value = "clauselength", value + 1 if isinstance(value, int) else value
         if name in _NAMES:
-            option = {_NAMES[name]: None if value in ("inf", "none") else value}
+            option = {_NAMES[name]: _NO_LIMIT.get(_NAMES[name], value) if value in _INFINITE else value}
             Settings(**option)  # type: ignore[arg-type]
             self.options |= option
         elif (name, value) not in _ALREADY_SO:

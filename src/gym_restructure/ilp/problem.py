@@ -22,7 +22,7 @@ from gym_restructure.prolog.terms import (
 )
 
 _ALEPH_DEFAULTS = {"clause_length": 4, "depth": 2}
-_ALEPH_HOOKS = {("prune", 1), ("refine", 2), ("cost", 3), ("false", 0)}
+_ALEPH_HOOKS = {("prune", 1), ("refine", 2), ("cost", 3), ("false", 0), ("aleph_false", 0)}
 
 
 @dataclass(frozen=True)
@@ -85,20 +85,24 @@ def read_problem(path: str | os.PathLike[str], overrides: Mapping[str, Term] | N
     for name, value in (overrides or {}).items():
         loader.set(name, value)
     positives, negatives = read_examples(Path(f"{stem}.f")) if stem else (loader.positives, loader.negatives)
+    has_bare_examples = not loader.is_aleph and not _take_weighted_examples(loader)
     targets = {signature(example.goal) for example in positives}
     targets = targets or {signature(mode.template) for mode in loader.modes if mode.head}
     modes, ignored = _modes(loader, targets), loader.ignored
     if not any(mode.head for mode in modes):
         raise ValueError(f"{path} has no modeh declaration for its examples, such as modeh(1, fail(+state)).")
 
+    is_recursive = any(not mode.head and signature(mode.template) in targets for mode in modes)
     special = targets | _ALEPH_HOOKS if loader.is_aleph else targets
     names, background = {name for name, _ in special}, []
     for clause in loader.clauses:
         head = clause[0]
         if (head[0] if type(head) is Struct else head) not in names or signature(head) not in special:
             background.append(clause)
-        elif not loader.is_aleph and not clause.body and is_ground(head):
+        elif has_bare_examples and not clause.body and is_ground(head):
             positives.append(Example(head))
+        elif is_recursive and signature(head) in targets:  # A base case.
+            background.append(clause)
         else:
             ignored.append("clauses for {}/{}".format(*signature(head)))
     for goal in loader.other_goals:
@@ -113,13 +117,37 @@ def read_problem(path: str | os.PathLike[str], overrides: Mapping[str, Term] | N
     return Problem(tuple(modes), tuple(positives), tuple(negatives), tuple(background), settings, notes)
 
 
+def _take_weighted_examples(loader: Loader) -> bool:
+    """Move GILPS's `example(Goal, Weight)` and `example(Goal, Weight, Fold)` from clauses to examples."""
+    heads = {signature(mode.template) for mode in loader.modes if mode.head}
+    others = []
+    for clause in loader.clauses:
+        head = clause[0]
+        if type(head) is not Struct or head[0] != "example" or clause.body:
+            others.append(clause)
+            continue
+        match head.args:
+            case (Struct() as goal, int() | float() as weight, *fold) if (
+                signature(goal) in heads and len(fold) < 2
+            ):
+                if weight:
+                    (loader.positives if weight > 0 else loader.negatives).append(
+                        Example(goal, (), abs(weight))
+                    )
+                loader.ignored += ["the folds of the examples"] * len(fold)
+            case _:
+                others.append(clause)
+    found, loader.clauses = len(others) < len(loader.clauses), others
+    if found and 0 < (loader.options.get("noise") or 0) < 1:
+        loader.ignored.append(f"setting noise={loader.options.pop('noise')}, a share; minacc is the nearest")
+    return found
+
+
 def _modes(loader: Loader, targets: set[Signature]) -> list[Mode]:
     """The heads for the target predicates, and the body modes that the determinations allow."""
-    modes = loader.modes + [m._replace(head=signature(m.template) in targets) for m in loader.undirected]
     allowed = {callee for target, callee in loader.determinations if target in targets}
     if not loader.determinations:
-        allowed = {signature(mode.template) for mode in modes if not mode.head}
-    loader.ignored += [f"recursion through {name}/{arity}" for name, arity in sorted(allowed & targets)]
-    return [
-        mode for mode in modes if signature(mode.template) in (targets if mode.head else allowed - targets)
-    ]
+        allowed = {signature(mode.template) for mode in loader.modes if not mode.head}
+        allowed |= {signature(mode.template) for mode in loader.undirected} - targets
+    modes = loader.modes + [mode._replace(head=head) for mode in loader.undirected for head in (True, False)]
+    return [mode for mode in modes if signature(mode.template) in (targets if mode.head else allowed)]

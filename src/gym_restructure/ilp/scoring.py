@@ -1,12 +1,21 @@
 """How good a rule is, given the examples that earlier rules have left."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gym_restructure.ilp.examples import Dataset
 from gym_restructure.ilp.settings import Settings
+from gym_restructure.prolog.terms import Clause
+
+
+class Candidate(NamedTuple):
+    """A clause, with the set of all the examples that it covers."""
+
+    clause: Clause
+    cover: int
+    score: float = 0.0
 
 
 class Scorer:
@@ -37,6 +46,10 @@ class Scorer:
     def weigh(self, positives: int, negatives: int) -> tuple[float, float]:
         return self.data.weigh_positives(positives), self.data.weigh_negatives(negatives)
 
+    def weigh_cover(self, cover: int) -> tuple[float, float]:
+        """The weights of all the positives and negatives in a set, whether or not they still count."""
+        return self.weigh(cover & self.data.positives, cover & self.data.negatives)
+
     def cost(self, length: int = 0, literals: int = 0, constants: int = 0) -> float:
         """What complexity takes from a score. Literals settle ties, and a constant counts as two."""
         return self.settings.literal_cost * length + self._tie * (literals + 2 * constants)
@@ -47,10 +60,12 @@ class Scorer:
     def is_confident(self, p: Any, n: Any) -> Any:
         return p >= self.settings.min_confidence * (p + n) - self._slack
 
+    def tolerates(self, p: Any, n: Any) -> Any:
+        """Whether the negatives are few enough."""
+        return (n <= self.noise) & self.is_confident(p, n) & (self.score(p, n) > 0)
+
     def acceptable(self, p: Any, n: Any) -> Any:
-        return (
-            (n <= self.noise) & (p >= self._least_support) & self.is_confident(p, n) & (self.score(p, n) > 0)
-        )
+        return (p >= self._least_support) & self.tolerates(p, n)
 
     def positives_needed(self, score: float, cost: float = 0) -> float:
         """The weight of positives that an acceptable rule with this cost must exceed to beat `score`."""

@@ -148,7 +148,7 @@ class Search:
     ) -> None:
         scorer = self.scorer
         gain = p * (scorer.purity(p, n) - self._prior) - node.cost - literal.cost
-        is_complete = not self.bottom.outputs & ~(node.bound | literal.mask)
+        is_complete = self.bottom.is_complete(node.key | literal.bit, node.bound | literal.mask)
         has_room = node.length + literal.length < scorer.settings.clause_length or self.bottom.numbers
         if has_room and (n or not is_complete):
             entry, order = (p, node, literal, part, siblings), len(self._promising)

@@ -23,7 +23,9 @@ _LEAST_WORTH = 0.02  # Where noise is allowed, the share of a rule's score that 
 
 def as_number(value: Term) -> float:
     if isinstance(value, (str, tuple)) or not abs(value) < 1e308:
-        raise ValueError(f"A mode gives {value!r} the type number, but it is not a finite number.")
+        raise ValueError(
+            f"A mode gives {value!s} the type number, but it is not a finite number; rename the type."
+        )
     return float(value)
 
 

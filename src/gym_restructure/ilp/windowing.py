@@ -11,7 +11,7 @@ import numpy as np
 from gym_restructure.ilp import bitsets
 from gym_restructure.ilp.examples import Dataset, Example
 from gym_restructure.ilp.modes import NUMBER, Mode, Slot
-from gym_restructure.ilp.scoring import Scorer
+from gym_restructure.ilp.scoring import Candidate, Scorer
 from gym_restructure.prolog.program import Program
 from gym_restructure.prolog.terms import Clause, Struct, Var, arguments, signature
 from gym_restructure.prolog.theory import Theory
@@ -33,7 +33,7 @@ def distinct_numbers(modes: Iterable[Mode], data: Dataset, program: Program) -> 
 
 def learn_in_windows(
     learn: Callable[[Dataset], list[Clause]], background: Sequence[Clause], scorer: Scorer
-) -> list[tuple[Clause, int]]:
+) -> list[Candidate]:
     """Clauses that are acceptable on all the examples, each with those that it covers."""
     data = scorer.data
     sides = [(data.positives, data.positive_weights), (data.negatives, data.negative_weights)]
@@ -47,11 +47,11 @@ def learn_in_windows(
         clauses = learn(Dataset(*windows))
         covers = _covers(clauses, background, data)
         found = [
-            (clause, cover)
+            Candidate(clause, cover)
             for clause, cover in zip(clauses, covers, strict=True)
-            if scorer.acceptable(*scorer.weigh(cover & data.positives, cover & data.negatives))
+            if scorer.acceptable(*scorer.weigh_cover(cover))
         ]
-        errors = data.weigh_positives(data.positives & ~bitsets.union(cover for _, cover in found))
+        errors = data.weigh_positives(data.positives & ~bitsets.union(rule.cover for rule in found))
         if errors < fewest_errors:
             fewest_errors, best = errors, found
         # Where noise is expected, the mistakes are mostly that, and to dwell on them would mislead.

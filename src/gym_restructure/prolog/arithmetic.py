@@ -5,20 +5,32 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from gym_restructure.prolog.terms import Signature, Term
+from gym_restructure.prolog.limits import MAX_INTEGER_BITS
+from gym_restructure.prolog.terms import Signature, Struct, Term, arguments, show, signature
 
 
-def number(value: Term) -> Any:
-    if isinstance(value, (str, tuple)):
-        raise ArithmeticError(f"{value} is not a number")
-    return float(value) if isinstance(value, float) else value  # Without any mark, since 1 =:= 1.0.
+def evaluate(term: Term) -> Any:
+    """The value of a ground expression."""
+    if not isinstance(term, (str, Struct)):
+        return float(term) if isinstance(term, float) else term  # Without any mark, since 1 =:= 1.0.
+    key = (term, 0) if isinstance(term, str) else signature(term)
+    if key not in FUNCTIONS:
+        raise ArithmeticError(f"{show(term)[:60]} is not a number")
+    return bounded(FUNCTIONS[key](*map(evaluate, arguments(term))))
 
 
-def _multiply(x: Any, y: Any) -> Any:
-    product = x * y
-    if not abs(product) < 1e308:
-        raise ArithmeticError("a product is too large")
-    return product
+def bounded(value: Any) -> Any:
+    if math.isinf(value) if isinstance(value, float) else int(value).bit_length() > MAX_INTEGER_BITS:
+        raise ArithmeticError("a number is too large")
+    return value
+
+
+def _least(x: Any, y: Any) -> Any:
+    return min(x, y, key=lambda value: (value, math.copysign(1, value), isinstance(value, int)))
+
+
+def _greatest(x: Any, y: Any) -> Any:
+    return max(x, y, key=lambda value: (value, math.copysign(1, value), isinstance(value, float)))
 
 
 def _divide(x: Any, y: Any) -> Any:
@@ -52,15 +64,18 @@ COMPARISONS: dict[str, Callable[[Any, Any], bool]] = {
 FUNCTIONS: dict[Signature, Callable[..., Any]] = {
     ("+", 2): operator.add,
     ("-", 2): operator.sub,
-    ("*", 2): _multiply,
+    ("*", 2): operator.mul,
     ("/", 2): _divide,
     ("//", 2): _on_integers(lambda x, y: x // y if x * y >= 0 else -(-x // y)),  # Prolog rounds towards zero.
     ("mod", 2): _on_integers(operator.mod),
-    ("min", 2): min,
-    ("max", 2): max,
+    # Between equals, SWI-Prolog puts -0.0 below zero, and otherwise gives the float.
+    ("min", 2): _least,
+    ("max", 2): _greatest,
     ("-", 1): operator.neg,
     ("abs", 1): abs,
     ("sqrt", 1): _square_root,
     ("sin", 1): math.sin,
     ("cos", 1): math.cos,
+    ("pi", 0): lambda: math.pi,
+    ("e", 0): lambda: math.e,
 }

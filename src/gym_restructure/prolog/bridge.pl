@@ -6,6 +6,7 @@
 :- set_prolog_gc_thread(false).  % A second thread would not survive a fork.
 
 serve(Text, Reply) :-
+    nb_setval(gym_restructure_pause, none),
     setup_call_cleanup(
         open_string(Text, In),
         with_output_to(atom(Reply), catch(serve_all(In), Error, report(Error))),
@@ -19,9 +20,11 @@ serve_all(In) :-
         serve_all(In)
     ).
 
+report(paused) :- !.
 report(Error) :-
-    ( Error = error(Formal, _) -> true ; Formal = Error ),
-    format("~n!~W~n", [Formal, [quoted(true), max_depth(6)]]).
+    ( Error = error(Formal, Context) -> true ; Formal = Error ),
+    ( nonvar(Context), Context = culprit(Culprit) -> true ; Culprit = '' ),
+    format("~n!~w\t~W~n", [Culprit, Formal, [quoted(true), max_depth(6)]]).
 
 handle(create(Module, Predicates)) :-
     set_module(Module:base(gym_restructure_bridge)),
@@ -50,11 +53,21 @@ swap_flag(Flag-New, Flag-Old) :-
     ( current_prolog_flag(Flag, Old) -> set_prolog_flag(Flag, New) ; true ).
 
 answer(Module, query(Inputs, Outputs, Goal, Searches), Inputs, Wanted, limits(Inferences, Seconds, Bytes)) :-
+    pause_if_slow,
     b_setval(gym_restructure_budget, budget(Seconds, Bytes, _, 0)),
     (   member(Search, Searches),
         ends(Search, findall(Outputs, limit(Wanted, Module:Goal), Answers), Inferences)
     ->  write_answers(Answers)
     ;   throw(resource_error(inferences))
+    ).
+
+% After the first goal of a request, the others are answered only for a quarter of a second.
+pause_if_slow :-
+    get_time(Now),
+    nb_getval(gym_restructure_pause, Pause),
+    (   Pause == none -> Later is Now + 0.25, nb_setval(gym_restructure_pause, Later)
+    ;   Now < Pause -> true
+    ;   throw(paused)
     ).
 
 write_answers(Answers) :-
@@ -127,6 +140,8 @@ prolog:heartbeat :-
     ;   true
     ).
 
+counted.
+
 'bounded atom_concat'(A, B, Atom) :- short([A, B], ''), atom_concat(A, B, Atom).
 'bounded atomic_list_concat'(Parts, Atom) :- short(Parts, ''), atomic_list_concat(Parts, Atom).
 'bounded atomic_list_concat'(Parts, Glue, Atom) :- short(Parts, Glue), atomic_list_concat(Parts, Glue, Atom).
@@ -138,13 +153,13 @@ short(Parts, Glue) :-
                   Total),
     ( Total =< 20000 -> true ; throw(resource_error(atom)) ).
 
-'bounded is'(X, B) :- value(B, Y), X = Y.
-'bounded <'(A, B) :- value(A, X), value(B, Y), X < Y.
-'bounded >'(A, B) :- value(A, X), value(B, Y), X > Y.
-'bounded =<'(A, B) :- value(A, X), value(B, Y), X =< Y.
-'bounded >='(A, B) :- value(A, X), value(B, Y), X >= Y.
-'bounded =:='(A, B) :- value(A, X), value(B, Y), X =:= Y.
-'bounded =\\='(A, B) :- value(A, X), value(B, Y), X =\= Y.
+'bounded is'(In, X, B) :- value(In, B, Y), X = Y.
+'bounded <'(In, A, B) :- value(In, A, X), value(In, B, Y), X < Y.
+'bounded >'(In, A, B) :- value(In, A, X), value(In, B, Y), X > Y.
+'bounded =<'(In, A, B) :- value(In, A, X), value(In, B, Y), X =< Y.
+'bounded >='(In, A, B) :- value(In, A, X), value(In, B, Y), X >= Y.
+'bounded =:='(In, A, B) :- value(In, A, X), value(In, B, Y), X =:= Y.
+'bounded =\\='(In, A, B) :- value(In, A, X), value(In, B, Y), X =\= Y.
 'bounded sum_list'(List, Sum) :- must_be(list, List), values(List, Values), sum_list(Values, Sum).
 'bounded sumlist'(List, Sum) :- 'bounded sum_list'(List, Sum).
 'bounded max_list'(List, Max) :- must_be(list, List), values(List, Values), max_list(Values, Max).
@@ -160,6 +175,12 @@ short(Parts, Glue) :-
     ;   memberchk(Template, [count, bag(_), set(_)])
     ->  aggregate_all(Template, Goal, Result)
     ;   domain_error(aggregate, Template)
+    ).
+
+value(Culprit, Expression, Value) :-
+    (   number(Expression)
+    ->  Value = Expression
+    ;   catch(value(Expression, Value), error(Formal, _), throw(error(Formal, culprit(Culprit))))
     ).
 
 % Evaluates one operation at a time, on numbers of bounded size, and without a clock or random numbers.

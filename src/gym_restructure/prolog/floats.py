@@ -1,22 +1,24 @@
-"""Keeps `1` and `1.0` apart, as Prolog does and Python does not.
+"""Keeps `1` and `1.0` apart, and `0.0` and `-0.0`, as Prolog does and Python does not.
 
 Matching is done with dicts and `==`. So a whole float is marked on its way into a proof or a data set, and
 unmarked on its way out.
 """
 
+import math
 from collections.abc import Iterable
 
 from gym_restructure.prolog.terms import Struct, Term, map_leaves
 
 
 class _Whole(float):
-    """A float that equals no integer."""
+    """A float that equals no integer, nor the zero of the other sign."""
 
     __slots__ = ()
     __hash__ = float.__hash__
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, float) and float.__eq__(self, other)
+        is_equal = isinstance(other, float) and float.__eq__(self, other)
+        return is_equal and math.copysign(1, self) == math.copysign(1, other)  # type: ignore[arg-type]
 
     def __ne__(self, other: object) -> bool:
         return not self == other

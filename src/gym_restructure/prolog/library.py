@@ -10,14 +10,14 @@ def _signatures(text: str) -> frozenset[Signature]:
 
 
 CORE = _signatures(
-    r"""true/0 fail/0 false/0 !/0 ,/2 ;/2 ->/2 *->/2 \+/1 ^/2 =/2 \=/2 ==/2 \==/2 </2 >/2 =</2 >=/2 =:=/2
+    r"""true/0 fail/0 false/0 !/0 ,/2 ;/2 |/2 ->/2 *->/2 \+/1 ^/2 =/2 \=/2 ==/2 \==/2 </2 >/2 =</2 >=/2 =:=/2
     =\=/2 is/2 =../2 @</2 @>/2 @=</2 @>=/2 =@=/2 \=@=/2"""
 )
 """The syntax of Prolog. Any other built-in gives way to facts or rules of the same name."""
 
 # For each argument: how many arguments are added before it is called, or "-" if it is data.
 META: dict[Signature, str] = {
-    **dict.fromkeys(_signatures(",/2 ;/2 ->/2 *->/2 forall/2"), "00"),
+    **dict.fromkeys(_signatures(",/2 ;/2 |/2 ->/2 *->/2 forall/2"), "00"),
     **dict.fromkeys(_signatures(r"\+/1 not/1 once/1 ignore/1"), "0"),
     **dict.fromkeys(_signatures("findall/3 bagof/3 setof/3 aggregate_all/3"), "-0-"),
     **dict.fromkeys(_signatures("^/2 limit/2"), "-0"),
@@ -58,6 +58,7 @@ _SIDE_EFFECTS = _signatures(
     write/1 writeln/1 writeq/1 print/1 nl/0 format/1 format/2 format/3 sleep/1 repeat/0 catch/3 throw/1 :/2
     read_file_to_string/3 setenv/2 getenv/2 thread_create/3 set_prolog_flag/2 random/1 random_between/3"""
 )
+_LAMBDAS = (">>", "\\")
 
 
 def has_side_effects(goal: Term) -> bool:
@@ -67,10 +68,15 @@ def has_side_effects(goal: Term) -> bool:
 
 
 def map_calls(goal: Term, is_built_in: Callable[[Signature], bool], change: Callable[[Term], Term]) -> Term:
-    """Apply `change` to every goal that `goal` calls, inside meta-calls too. It may only rename them."""
+    """Apply `change` to every goal that `goal` calls, inside meta-calls too.
+
+    It may rename a goal and put arguments in front. A disjunction it may rewrite.
+    """
     if isinstance(goal, Var):
         raise ValueError(f"A rule calls the variable {show(goal)}; name the predicate that it calls.")
     key = signature(goal)
+    if key[0] in _LAMBDAS and key[1]:
+        raise ValueError(f"A rule calls a lambda, written with {key[0]}; define a predicate for it instead.")
     if key in META and is_built_in(key):
         args = []
         for argument, added in zip(goal.args, META[key], strict=True):
@@ -80,7 +86,8 @@ def map_calls(goal: Term, is_built_in: Callable[[Signature], bool], change: Call
                 given = arguments(argument)
                 whole = Struct(signature(argument)[0], given + (Var("_"),) * int(added))
                 called = map_calls(whole, is_built_in, change)
-                argument = Struct(called.functor, called.args[: len(given)]) if given else called.functor
+                kept = called.args[: -int(added)]
+                argument = Struct(called.functor, kept) if kept else called.functor
             args.append(argument)
         goal = Struct(goal.functor, tuple(args))
     return change(goal)

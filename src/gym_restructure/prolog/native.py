@@ -5,17 +5,19 @@ values. Rules are unfolded and unified at compile time. What is left for run tim
 tests on a list of registers.
 """
 
-from collections.abc import Callable, Sequence
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from operator import itemgetter
 from typing import Any, NamedTuple
 
-from gym_restructure.prolog import steps
-from gym_restructure.prolog.arithmetic import COMPARISONS, FUNCTIONS, number
-from gym_restructure.prolog.floats import marked
-from gym_restructure.prolog.program import FactIndex, Program, Row, picker
+from gym_restructure.prolog import limits, steps
+from gym_restructure.prolog.arithmetic import COMPARISONS, FUNCTIONS, bounded, evaluate
+from gym_restructure.prolog.limits import ProofError
+from gym_restructure.prolog.program import FactIndex, Program, Row, indicator, picker
 from gym_restructure.prolog.steps import Registers, Step
 from gym_restructure.prolog.terms import (
-    Signature,
+    DISJUNCTIONS,
+    Clause,
     Struct,
     Term,
     Var,
@@ -27,17 +29,17 @@ from gym_restructure.prolog.terms import (
     variables,
 )
 
-MAX_LOOKUPS = 1_000_000
-"""How many times one proof may loop over the facts of a predicate. Every ten facts in a loop count as one."""
+_FUEL_PER_CHECK = 100_000  # The clock is read after about this many terms have been handled.
 _MAX_WORK = 500_000  # Unfolding can grow exponentially, and is given up after this many terms.
 
 
 # The first registers hold the state of a run. Inputs, constants and the values of variables follow.
-_SITUATION, _ANSWERS, _WANTED, _FUEL, _INPUTS = range(5)
+_SITUATION, _ANSWERS, _WANTED, _FUEL, _DEADLINE, _INPUTS = range(6)
 
 Bindings = dict[Var, Term]
-Pending = tuple[Term, tuple[Signature, ...]]
-"""A goal, and the predicates whose rules were unfolded to reach it."""
+Callers = tuple[Term, ...]
+"""The heads of the rules that were unfolded to reach a goal."""
+Pending = tuple[Term, Callers]
 
 _TYPE_TESTS: dict[str, Callable[[Term], bool]] = {
     "nonvar": lambda value: True,
@@ -80,19 +82,26 @@ def compile_query(
         start = compiler.conjunction([(goal, ())], bindings, finish)
     except RecursionError:
         raise NeedsProlog from None
-    if compiler.has_cut and compiler.reorders:
-        raise NeedsProlog
     rest = compiler.registers[_INPUTS + len(inputs) :]
 
     def prove(values: Row, situation: FactIndex, wanted: int) -> list[Row]:
         answers: list[Row] = []
-        try:
-            start([situation, answers, wanted, MAX_LOOKUPS, *values, *rest])
-        except ArithmeticError as error:
-            raise ValueError(f"A rule cannot be evaluated: {error}.") from None
+        start([situation, answers, wanted, _FUEL_PER_CHECK, None, *values, *rest])
+        if len(answers) > limits.MAX_ANSWERS:
+            raise ProofError(f"A proof of {indicator(goal)} has over {limits.MAX_ANSWERS:,} answers.")
         return answers
 
     return prove
+
+
+def _timed(rows: Iterable[Row], r: Registers, culprit: str) -> Iterator[Row]:
+    """Hand out the rows until the proof's time is up. Short proofs never come here, and read no clock."""
+    r[_FUEL] = _FUEL_PER_CHECK
+    r[_DEADLINE] = r[_DEADLINE] or time.thread_time() + limits.MAX_SECONDS
+    for row in rows:
+        if time.thread_time() > r[_DEADLINE]:
+            raise ProofError(f"A proof of {culprit} did not end within {limits.MAX_SECONDS} s.")
+        yield row
 
 
 class _Compiler:
@@ -100,8 +109,6 @@ class _Compiler:
         self.program = program
         self.registers: Registers = [None] * _INPUTS
         self.work = 0
-        # Facts are tried before rules, wherever they were written. A cut could tell the difference.
-        self.has_cut = self.reorders = False
 
     def register(self, value: Term = None) -> _Register:
         self.registers.append(value)
@@ -136,15 +143,15 @@ class _Compiler:
     def evaluator(self, term: Term) -> Step:
         if isinstance(term, Struct) and signature(term) in FUNCTIONS:
             function, parts = FUNCTIONS[signature(term)], [self.evaluator(argument) for argument in term.args]
-            return lambda r: function(*[part(r) for part in parts])
+            return lambda r: bounded(function(*[part(r) for part in parts]))
         if isinstance(term, Var):
             return steps.no_value
-        if isinstance(term, (str, Struct)):
+        if isinstance(term, Struct) or (isinstance(term, str) and (term, 0) not in FUNCTIONS):
             raise NeedsProlog
         if isinstance(term, _Register):
             slot = term.slot
-            return lambda r: r[slot] if type(r[slot]) is float else number(r[slot])
-        return self.getter(number(term))
+            return lambda r: r[slot] if type(r[slot]) is float else evaluate(r[slot])
+        return self.getter(evaluate(term))
 
     def conjunction(
         self, pending: list[Pending], bindings: Bindings, finish: Callable[[Bindings], Step]
@@ -169,7 +176,7 @@ class _Compiler:
             key, args = signature(goal), arguments(goal)
             if key == (",", 2):
                 pending += [(args[1], path), (args[0], path)]
-            elif key != (";", 2) and self.program.is_built_in(key):
+            elif key not in DISJUNCTIONS and self.program.is_built_in(key):
                 if not self._built_in(goal, path, bindings, tests):
                     return steps.fail
             elif is_ground(goal):
@@ -182,52 +189,70 @@ class _Compiler:
     def _alternatives(
         self,
         goal: Term,
-        path: tuple[Signature, ...],
+        path: Callers,
         rest: list[Pending],
         bindings: Bindings,
         finish: Callable[[Bindings], Step],
     ) -> Step:
         key = signature(goal)
-        if key == (";", 2):
+        if key in DISJUNCTIONS:
             return steps.either(
                 [self.conjunction([*rest, (side, path)], bindings, finish) for side in goal.args]
             )
-        if key in path:
+        if key not in self.program.rules:
+            return self._lookup(goal, path, rest, bindings, finish)
+        if key in map(signature, path):
             raise NeedsProlog
         branches, cut, has_cut = [], steps.Cut(), False
-        if key not in self.program.rules or self.program.facts[key] or key in self.program.private:
-            branches.append(self._lookup(goal, rest, dict(bindings), finish))
-            self.reorders |= key in self.program.rules
-        for rule in self.program.rules.get(key, ()):
+        for part in self.program.in_order[key]:
+            if not isinstance(part, Clause):
+                branches.append(self._lookup(goal, path, rest, bindings, finish, part, with_own=False))
+                continue
             self.work += 1
-            whole = name_anonymous(Struct(":-", (rule.head, *rule.body)))
+            whole = name_anonymous(Struct(":-", (part.head, *part.body)))
             head, *body = substitute(whole, {v: Var(f"{v.name} {self.work}") for v in variables(whole)}).args
             if "!" in body:
-                self.has_cut = has_cut = True
+                has_cut = True
                 body = [cut if literal == "!" else literal for literal in body]
-            unfolded = [(literal, (*path, key)) for literal in [*body[::-1], Struct("=", (goal, head))]]
+            unfolded = [(literal, (*path, head)) for literal in [*body[::-1], Struct("=", (goal, head))]]
             branches.append(self.conjunction(rest + unfolded, bindings, finish))
+        if key in self.program.private:
+            branches.append(self._lookup(goal, path, rest, bindings, finish, range(0)))
         choose = steps.either(branches)
         return (lambda r: (ended := choose(r)) is not cut and ended) if has_cut else choose
 
     def _lookup(
-        self, goal: Term, rest: list[Pending], bindings: Bindings, finish: Callable[[Bindings], Step]
+        self,
+        goal: Term,
+        path: Callers,
+        rest: list[Pending],
+        bindings: Bindings,
+        finish: Callable[[Bindings], Step],
+        stretch: range | None = None,
+        with_own: bool = True,
     ) -> Step:
-        """Loop over the facts that match `goal`: the background's, then the situation's own."""
+        """Loop over the facts that match `goal`: the background's, or a `stretch`, then the situation's."""
         (name, arity), args = signature(goal), arguments(goal)
         known = tuple(position for position, argument in enumerate(args) if is_ground(argument))
         wanted, pick = self.row_getter([args[position] for position in known]), picker(known)
-        shared = self.program.index((name, arity), known)
+        shared = self.program.index((name, arity), known, stretch)
+        own_name = name if with_own else None
         if len(known) == arity:
-            return lambda r: (row := wanted(r)) in r[_SITUATION].get(name, ()) or row in shared
+            return lambda r: (row := wanted(r)) in r[_SITUATION].get(own_name, ()) or row in shared
         found = [self.register() for _ in args]
         target = slice(found[0].slot, found[-1].slot + 1)
         matches = [(Struct("=", (args[p], found[p])), ()) for p in range(arity) if p not in known]
+        work_before = self.work
         then = self.conjunction([*rest, *matches], bindings, finish)
+        fuel_per_row, culprit = self.work - work_before, indicator(path[-1] if path else goal)
 
         def step(r: Registers) -> Any:
             values = wanted(r)
-            rows, own = shared.get(values, ()), r[_SITUATION].get(name, ())
+            rows: Any = shared.get(values, ())
+            own = r[_SITUATION].get(own_name, ())
+            r[_FUEL] -= fuel_per_row * (len(rows) + len(own))
+            if r[_FUEL] < 0:
+                rows, own = _timed(rows, r, culprit), _timed(own, r, culprit)
             for row in rows:
                 r[target] = row
                 if ended := then(r):
@@ -237,18 +262,11 @@ class _Compiler:
                     r[target] = row
                     if ended := then(r):
                         return ended
-            r[_FUEL] -= 1 + (len(rows) + len(own)) // 10
-            if r[_FUEL] < 0:
-                raise ValueError(
-                    f"A proof took over {MAX_LOOKUPS} steps, in {name}/{arity}; simplify the rule."
-                )
             return False
 
         return step
 
-    def _built_in(
-        self, goal: Term, path: tuple[Signature, ...], bindings: Bindings, tests: list[Step]
-    ) -> bool:
+    def _built_in(self, goal: Term, path: Callers, bindings: Bindings, tests: list[Step]) -> bool:
         """Add the tests that `goal` amounts to. Return False if it can never hold."""
         name, args = signature(goal)[0], arguments(goal)
         if name in ("true", "fail", "false"):
@@ -262,10 +280,10 @@ class _Compiler:
                 tests.append(lambda r: not holds(r))
         elif name in COMPARISONS:
             compare, left, right = COMPARISONS[name], self.evaluator(args[0]), self.evaluator(args[1])
-            tests.append(lambda r: compare(left(r), right(r)))
+            tests.append(steps.comparison(compare, left, right, indicator(path[-1] if path else goal)))
         elif name == "is":
             compute, result = self.evaluator(args[1]), self.register()
-            tests.append(lambda r: not r.__setitem__(result.slot, marked(compute(r))))
+            tests.append(steps.assignment(result.slot, compute, indicator(path[-1] if path else goal)))
             return self._unify(args[0], result, bindings, tests)
         elif name in _TYPE_TESTS:
             if isinstance(args[0], Var) or name in ("var", "nonvar"):

@@ -28,7 +28,8 @@ _ESCAPE = r"\\(?:x[0-9a-fA-F]+\\?|[0-7]+\\?|u[0-9a-fA-F]{4}|U[0-9a-fA-F]{8}|\r\n
 _SKIP = re.compile(_LAYOUT, re.DOTALL)
 _TOKEN = re.compile(
     rf"""(?P<code>0'(?:{_ESCAPE}|''|[^'\\]))
-    |(?P<number>0x[0-9a-fA-F]+|0o[0-7]+|0b[01]+|[0-9]+(?:\.[0-9]+)?(?:[eE][+-]?[0-9]+)?)
+    |(?P<number>0x[0-9a-fA-F]+|0o[0-7]+|0b[01]+|[1-9][0-9]?'[0-9a-zA-Z]+|[0-9]+(?:_[0-9]+)+
+        |[0-9]+(?:\.[0-9]+)?(?:[eE][+-]?[0-9]+)?)
     |(?P<word>[^\W\d]\w*)
     |(?P<quoted>'(?:[^'\\\r\n]|''|\\x[0-9a-fA-F]+\\|\\[0-7]+\\|\\\r\n|\\[^x0-7]){{0,20000}}'
         |"(?:[^"\\\r\n]|""|\\.){{0,20000}}")
@@ -170,18 +171,25 @@ class Reader:
         if next_start == start + len(text):
             if self._accept("("):
                 return self._compound(name, depth), 0
-            if text == "-" and next_kind == "number":
+            if text == "-" and next_kind in ("number", "code"):
                 return -self._number(*self._tokens.pop()[:2]), 0
         ends_here = next_kind == "end" or next_text in (")", "]", "}", "|")
-        if (
-            text in self.prefix
-            and not ends_here
-            and (next_text in self.prefix or next_text not in self.infix)
-        ):
+        if text in self.prefix and not ends_here and self._operand_follows(text):
             priority, form = self.prefix[text]
             operand = self._term(min(priority - (form == "fx"), limit), depth)
             return Struct(name, (operand,)), min(priority, limit)
         return name, 0
+
+    def _operand_follows(self, operator: str) -> bool:
+        """Whether a prefix operator applies to what comes next, or is an atom before an infix one."""
+        (_, following, following_start), (_, text, start) = self._tokens[-2:]
+        if text not in self.infix or (
+            following == "(" and following_start == start + len(text) and text != ","
+        ):
+            return True
+        if following in self.infix and text != "," and text not in self.prefix:
+            raise self.error(f"'{operator} {text} {following}' is ambiguous; put brackets round the atom.")
+        return text in self.prefix
 
     def _bracketed(self, opening: str, depth: int) -> Term:
         if opening == "[":
@@ -211,13 +219,10 @@ class Reader:
         if kind == "code":
             return ord(self._unquote(text[2:], "'") or "\n")
         if len(text) <= 1100:  # Enough for any number within the range of a float, even in binary.
-            value = (
-                int(text, 0)
-                if text[:2] in ("0x", "0o", "0b")
-                else int(text)
-                if text.isdigit()
-                else float(text)
-            )
+            try:
+                value = _read_number(text)
+            except ValueError:
+                raise self.error(f"{text[:40]} is not a number in that base.") from None
             if value <= sys.float_info.max:
                 return value
         raise self.error(f"the number {text[:40]} is too large.")
@@ -259,7 +264,16 @@ class Reader:
         return Clause(term, body)
 
 
-_NOT_HEADS = {(name, 2) for name in (",", ";", "->", "-->", ":-", ":", "=", "[|]")}
+def _read_number(text: str) -> float:
+    base, quote, digits = text.partition("'")
+    if quote:
+        return int(digits, int(base))
+    if text[:2] in ("0x", "0o", "0b"):
+        return int(text, 0)
+    return int(text) if text.replace("_", "").isdigit() else float(text)
+
+
+_NOT_HEADS = {(name, 2) for name in (",", ";", "|", "->", "-->", ":-", ":", "=", "[|]")}
 
 
 def parse_term(text: str) -> Term:

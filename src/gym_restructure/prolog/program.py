@@ -1,7 +1,7 @@
 """Background knowledge: facts with their indexes, and rules."""
 
 from collections.abc import Callable, Collection, Iterable, Sequence
-from itertools import chain
+from itertools import chain, groupby
 from operator import itemgetter
 from typing import Any
 
@@ -25,6 +25,16 @@ Row = tuple[Term, ...]
 FactIndex = dict[str, list[Row]]
 """The facts private to one example: the arguments of each, by predicate name."""
 NO_FACTS: FactIndex = {}
+NUMBERED = "numbered clause"
+"""A head `NUMBERED(Index, Head)` tells which clause for `Head` gave an answer."""
+
+
+def indicator(head: Term) -> str:
+    """The predicate of a head, or the first one of a goal, as messages name it."""
+    if signature(head) == (NUMBERED, 2) or signature(head) == (",", 2):
+        return indicator(head.args[head.functor == NUMBERED])
+    name, arity = signature(head)
+    return f"{name}/{arity}"
 
 
 def index_facts(facts: Iterable[Term]) -> FactIndex:
@@ -60,7 +70,9 @@ class Program:
         self.clauses: dict[Signature, list[Clause]] = {}
         self.facts: dict[Signature, list[Row]] = {}
         self.rules: dict[Signature, list[Clause]] = {}
-        self._indexes: dict[tuple[Signature, tuple[int, ...]], dict[Row, list[Row]]] = {}
+        self.in_order: dict[Signature, list[Clause | range]] = {}
+        """For each predicate that has rules: those, and the stretches of its `facts` between them."""
+        self._indexes: dict[tuple[Signature, tuple[int, ...], range | None], dict[Row, list[Row]]] = {}
         for clause in clauses:
             if type(clause) is not Clause:
                 raise TypeError(
@@ -84,25 +96,32 @@ class Program:
         if Var in kinds or Struct in kinds:
             rows = [row for row in rows if is_ground(Struct("", row))]
         self.facts[key] = rows if kinds <= {str, int} else list(map(marked_row, rows))
-        if len(rows) < len(clauses):
-            self.rules[key] = [
-                Clause(marked(head), marked_row(body))
-                for head, body in clauses
-                if body or not is_ground(head)
-            ]
+        if len(rows) == len(clauses):
+            return
+        parts = self.in_order[key] = []
+        stop = 0
+        for are_facts, group in groupby(clauses, lambda clause: not clause.body and is_ground(clause.head)):
+            if are_facts:
+                start, stop = stop, stop + len(list(group))
+                parts.append(range(start, stop))
+            else:
+                parts += [Clause(marked(head), marked_row(body)) for head, body in group]
+        self.rules[key] = [part for part in parts if isinstance(part, Clause)]
 
     def is_built_in(self, key: Signature) -> bool:
         return key in CORE or (key in BUILT_IN and key not in self.clauses and key not in self.private)
 
-    def index(self, key: Signature, positions: tuple[int, ...]) -> dict[Row, list[Row]]:
-        """The facts of a predicate, grouped by their arguments at `positions`."""
-        if (key, positions) not in self._indexes:
+    def index(
+        self, key: Signature, positions: tuple[int, ...], stretch: range | None
+    ) -> dict[Row, list[Row]]:
+        """The facts of a predicate, or a stretch of them, grouped by their arguments at `positions`."""
+        if (key, positions, stretch) not in self._indexes:
             index: dict[Row, list[Row]] = {}
-            pick = picker(positions)
-            for row in self.facts.get(key, ()):
+            pick, rows = picker(positions), self.facts.get(key, [])
+            for row in rows if stretch is None else rows[stretch.start : stretch.stop]:
                 index.setdefault(pick(row), []).append(row)
-            self._indexes[key, positions] = index
-        return self._indexes[key, positions]
+            self._indexes[key, positions, stretch] = index
+        return self._indexes[key, positions, stretch]
 
     def reachable(self, goal: Term) -> list[Signature]:
         """Every predicate that proving `goal` may call. A call with side effects is an error."""

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
+from gym_restructure.prolog.limits import MAX_ANSWERS
 from gym_restructure.prolog.native import NeedsProlog, compile_query
 from gym_restructure.prolog.program import FactIndex, Program, Row
 from gym_restructure.prolog.swipl import PrologQuery
 from gym_restructure.prolog.terms import Term, Var
 
-ALL_ANSWERS = 10**7
-"""More than a proof can find within its bounds."""
+ALL_ANSWERS = MAX_ANSWERS + 1
 
 
 class Query:
@@ -21,13 +21,20 @@ class Query:
 
     answer: Callable[[Row, FactIndex, int], list[Row]]
 
-    def __init__(self, program: Program, goal: Term, inputs: Sequence[Var], outputs: Sequence[Var]) -> None:
+    def __init__(
+        self,
+        program: Program,
+        goal: Term,
+        inputs: Sequence[Var],
+        outputs: Sequence[Var],
+        max_inferences: int | None = None,
+    ) -> None:
         self.calls = program.reachable(goal)
         self._prolog = None
         try:
             self.answer = compile_query(program, goal, inputs, outputs)
         except NeedsProlog:
-            prolog = self._prolog = PrologQuery(program, goal, inputs, outputs)
+            prolog = self._prolog = PrologQuery(program, goal, inputs, outputs, max_inferences)
             self.answer = prolog.answer
 
     def answer_all(self, calls: Iterable[tuple[Row, FactIndex]], wanted: int) -> Iterator[list[Row]]:

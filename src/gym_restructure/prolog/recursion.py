@@ -3,7 +3,15 @@
 from collections.abc import Iterable, Iterator
 
 from gym_restructure.prolog.program import Program
-from gym_restructure.prolog.terms import Signature, Struct, Term, most_general, signature, variables
+from gym_restructure.prolog.terms import (
+    DISJUNCTIONS,
+    Signature,
+    Struct,
+    Term,
+    most_general,
+    signature,
+    variables,
+)
 
 
 def tabled_cycles(program: Program, predicates: Iterable[Signature]) -> dict[Signature, int]:
@@ -44,7 +52,7 @@ def _can_be_tabled(program: Program, cycle: set[Signature]) -> bool:
 def _goals(body: Iterable[Term]) -> Iterator[Term]:
     """The goals of a body from left to right, with the cut that is part of `->`."""
     for goal in body:
-        if signature(goal) in ((",", 2), (";", 2)):
+        if signature(goal) in ((",", 2), *DISJUNCTIONS):
             yield from _goals(goal.args)
         elif signature(goal) == ("->", 2):
             yield from _goals((goal.args[0], "!", goal.args[1]))

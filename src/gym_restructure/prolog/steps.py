@@ -3,6 +3,9 @@
 from collections.abc import Callable
 from typing import Any
 
+from gym_restructure.prolog.floats import marked
+from gym_restructure.prolog.limits import ProofError
+
 Registers = list[Any]
 Step = Callable[[Registers], Any]
 """Runs the rest of a proof, and returns True to end the search, or a `Cut` to end a part of it."""
@@ -22,6 +25,31 @@ def fail(r: Registers) -> bool:
 
 def no_value(r: Registers) -> Any:
     raise ArithmeticError("it does arithmetic on a variable that has no value yet")
+
+
+def _not_evaluable(culprit: str, error: ArithmeticError) -> ProofError:
+    return ProofError(f"A rule for {culprit} cannot be evaluated: {error}.")
+
+
+def comparison(compare: Callable[[Any, Any], bool], left: Step, right: Step, culprit: str) -> Step:
+    def test(r: Registers) -> bool:
+        try:
+            return compare(left(r), right(r))
+        except ArithmeticError as error:
+            raise _not_evaluable(culprit, error) from None
+
+    return test
+
+
+def assignment(slot: int, compute: Step, culprit: str) -> Step:
+    def test(r: Registers) -> bool:
+        try:
+            r[slot] = marked(compute(r))
+        except ArithmeticError as error:
+            raise _not_evaluable(culprit, error) from None
+        return True
+
+    return test
 
 
 def guarded(tests: list[Step], then: Step) -> Step:

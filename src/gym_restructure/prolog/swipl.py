@@ -7,6 +7,7 @@ and facts may be called `open` or `length`.
 
 import atexit
 import functools
+import os
 import sys
 import threading
 from collections import OrderedDict
@@ -15,25 +16,44 @@ from itertools import groupby, islice
 from pathlib import Path
 from typing import Any
 
+from gym_restructure.prolog import limits
 from gym_restructure.prolog.arithmetic import COMPARISONS
 from gym_restructure.prolog.floats import marked_row
 from gym_restructure.prolog.library import map_calls
+from gym_restructure.prolog.limits import ProofError
 from gym_restructure.prolog.parser import Reader
-from gym_restructure.prolog.program import FactIndex, Program, Row
+from gym_restructure.prolog.program import FactIndex, Program, Row, indicator
 from gym_restructure.prolog.recursion import tabled_cycles
-from gym_restructure.prolog.terms import Clause, Struct, Term, Var, arguments, most_general, show, signature
+from gym_restructure.prolog.terms import (
+    DISJUNCTIONS,
+    Clause,
+    Struct,
+    Term,
+    Var,
+    arguments,
+    most_general,
+    show,
+    signature,
+)
 
-MAX_INFERENCES = 3_000_000
-MAX_SECONDS = 5
-MAX_BYTES = 128 * 2**20
 _MAX_MODULES = 32
 _PREFIX = "user "
 # The built-ins of which bridge.pl has a version that cannot run away within one inference.
-_BOUNDED = {"is", *COMPARISONS, "sum_list", "sumlist", "max_list", "min_list", "aggregate_all"}
-_BOUNDED |= {"atom_concat", "atomic_list_concat"}
+_BOUNDED = {
+    "sum_list",
+    "sumlist",
+    "max_list",
+    "min_list",
+    "aggregate_all",
+    "atom_concat",
+    "atomic_list_concat",
+}
+_ARITHMETIC = {"is", *COMPARISONS}
 
 # pyswip crashes if two queries are open at once.
 _LOCK = threading.Lock()
+if hasattr(os, "register_at_fork"):  # A child could neither finish another thread's proof nor start its own.
+    os.register_at_fork(before=_LOCK.acquire, after_in_parent=_LOCK.release, after_in_child=_LOCK.release)
 # The module that holds each program; least recently used first.
 _MODULES: OrderedDict[str, str] = OrderedDict()
 
@@ -58,29 +78,26 @@ def _engine() -> Any:
 
 
 def _request(text: str) -> list[str]:
+    """The lines of the reply. An error ends it with a line that starts with `!`."""
     quoted = text.replace("\\", "\\\\").replace("'", "\\'").replace("\n", " ")
     (result,) = _engine().query(f"gym_restructure_bridge:serve('{quoted}', Reply)")
-    lines = str(result["Reply"]).split("\n")[:-1]
-    if lines and lines[-1].startswith("!"):
-        cause = lines[-1][1:].replace(_PREFIX, "")
-        if cause.startswith("resource_error"):
-            raise ValueError(
-                f"A proof did not end within {MAX_INFERENCES} inferences, {MAX_SECONDS} s and "
-                f"{MAX_BYTES >> 20} MB; look for a rule that makes ever new terms or ever larger numbers."
-            )
-        raise ValueError(f"A rule cannot be evaluated: SWI-Prolog reports {cause[:200]}.")
-    return lines
+    return str(result["Reply"]).split("\n")[:-1]
 
 
 def _prefixed(prefix: str, goal: Term) -> Term:
     return Struct(prefix + goal.functor, goal.args) if arguments(goal) else prefix + signature(goal)[0]
 
 
-def _renamed(goal: Term, program: Program) -> Term:
+def _renamed(goal: Term, program: Program, culprit: str) -> Term:
     def rename(call: Term) -> Term:
         key = signature(call)
         if not program.is_built_in(key):
             return _prefixed(_PREFIX, call)
+        if key in DISJUNCTIONS:
+            # Limits are checked at calls, and a search among unifications alone would make none.
+            return Struct(";", (call.args[0], Struct(",", ("counted", call.args[1]))))
+        if key[0] in _ARITHMETIC:
+            return Struct("bounded " + key[0], (culprit, *call.args))
         return _prefixed("bounded ", call) if key[0] in _BOUNDED else call
 
     return map_calls(goal, program.is_built_in, rename)
@@ -93,13 +110,22 @@ def _tuple(values: Sequence[Term]) -> str:
 class PrologQuery:
     """One goal over the part of a program that it can reach."""
 
-    def __init__(self, program: Program, goal: Term, inputs: Sequence[Var], outputs: Sequence[Var]) -> None:
+    def __init__(
+        self,
+        program: Program,
+        goal: Term,
+        inputs: Sequence[Var],
+        outputs: Sequence[Var],
+        max_inferences: int | None,
+    ) -> None:
+        self._asked, self._max_inferences = indicator(goal), max_inferences
         self._own = sorted(key for key in program.reachable(goal) if not program.is_built_in(key))
         cycles, clauses = tabled_cycles(program, self._own), []
         for key in self._own:
             prefix = "recursive " if key in cycles else _PREFIX
             for head, body in program.clauses.get(key, ()):
-                clauses.append(Clause(_prefixed(prefix, head), tuple(_renamed(g, program) for g in body)))
+                goals = tuple([_renamed(literal, program, indicator(head)) for literal in body])
+                clauses.append(Clause(_prefixed(prefix, head), goals))
             if key in cycles:
                 call = most_general(key)
                 through_bridge = Struct("recursive", (cycles[key], _prefixed(prefix, call)))
@@ -110,11 +136,27 @@ class PrologQuery:
         # Prolog's own search comes first, so that tabling changes no answer of a proof that ends without it.
         # It also comes last, for a rule that lists infinitely many answers of which a few are wanted.
         searches = "[watching([]),tabling(none),plain]" if cycles else "[plain]"
-        self._query = (
-            f"query({_tuple(inputs)},{_tuple(outputs)},{show(_renamed(goal, program), 999)},{searches})"
-        )
+        asked = show(_renamed(goal, program, self._asked), 999)
+        self._query = f"query({_tuple(inputs)},{_tuple(outputs)},{asked},{searches})"
         with _LOCK:
             _engine()
+
+    def _bounds(self) -> tuple[int, float, int]:
+        return self._max_inferences or limits.MAX_INFERENCES, limits.MAX_SECONDS, limits.MAX_BYTES
+
+    def _check(self, lines: list[str]) -> None:
+        if not lines or not lines[-1].startswith("!"):
+            return
+        culprit, _, cause = lines[-1][1:].replace(_PREFIX, "").rpartition("\t")
+        if cause.startswith("resource_error"):
+            inferences, seconds, size = self._bounds()
+            raise ProofError(
+                f"A proof of {self._asked} did not end within {inferences:,} inferences, {seconds} s and "
+                f"{size >> 20} MB; look for a rule that makes ever new terms or ever larger numbers."
+            )
+        raise ProofError(
+            f"A rule for {culprit or self._asked} cannot be evaluated: SWI-Prolog reports {cause[:200]}."
+        )
 
     def _module(self) -> str:
         if self._source not in _MODULES:
@@ -123,7 +165,7 @@ class PrologQuery:
                 module = next(name for name in free if name not in _MODULES.values())
             else:
                 _, module = _MODULES.popitem(last=False)
-            _request(f"clear({module}). " + self._source.replace("\0", module))
+            self._check(_request(f"clear({module}). " + self._source.replace("\0", module)))
             _MODULES[self._source] = module
         _MODULES.move_to_end(self._source)
         return _MODULES[self._source]
@@ -140,20 +182,24 @@ class PrologQuery:
         return self._answer_batch([(values, situation)], wanted)[0]
 
     def answer_all(self, calls: Iterable[tuple[Row, FactIndex]], wanted: int) -> Iterator[list[Row]]:
-        # In batches, since each request costs more than a small proof, and Ctrl-C acts only between them.
-        remaining = iter(calls)
-        while batch := list(islice(remaining, 256)):
-            yield from self._answer_batch(batch, wanted)
+        # In batches, since each request costs more than a small proof.
+        remaining, batch = iter(calls), list[tuple[Row, FactIndex]]()
+        while batch := batch + list(islice(remaining, 256 - len(batch))):
+            answers = self._answer_batch(batch, wanted)
+            batch = batch[len(answers) :]
+            yield from answers
 
     def _answer_batch(self, calls: list[tuple[Row, FactIndex]], wanted: int) -> list[list[Row]]:
-        limits = f"limits({MAX_INFERENCES},{MAX_SECONDS},{MAX_BYTES})"
+        """Answer one call or more. Ctrl-C acts only between requests, so a slow one stops early."""
+        bounds = f"limits{self._bounds()}"
         with _LOCK:
             module, requests = self._module(), []
             for _, group in groupby(calls, key=lambda call: id(call[1])):
                 rows, situations = zip(*group, strict=True)
                 facts, inputs = self._facts(situations[0]), ",".join(map(_tuple, rows))
-                requests.append(f"prove({module},[{facts}],{self._query},[{inputs}],{wanted},{limits}). ")
+                requests.append(f"prove({module},[{facts}],{self._query},[{inputs}],{wanted},{bounds}). ")
             lines = _request("".join(requests))
+        self._check(lines)
         parsed = {
             line: [marked_row(arguments(answer)) for answer in Reader(line, "SWI-Prolog's answer")]
             for line in set(lines)

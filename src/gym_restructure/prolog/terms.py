@@ -16,19 +16,22 @@ Signature: TypeAlias = tuple[str, int]
 """A predicate's name and arity."""
 
 CONS, NIL = "[|]", "[]"
+DISJUNCTIONS = ((";", 2), ("|", 2))
 
 INFIX: dict[str, tuple[int, str]] = {
     name: (priority, kind)
     for priority, kind, names in [
         (1200, "xfx", ":- -->"),
+        (1105, "xfy", "|"),
         (1100, "xfy", ";"),
         (1050, "xfy", "-> *->"),
         (1000, "xfy", ","),
         (700, "xfx", r"= \= == \== < > =< >= =:= =\= is =.. @< @> @=< @>= =@= \=@="),
+        (600, "xfy", ":"),
         (500, "yfx", "+ - /\\ \\/ xor"),
         (400, "yfx", "* / // mod rem div << >>"),
         (200, "xfx", "**"),
-        (200, "xfy", "^ :"),
+        (200, "xfy", "^"),
     ]
     for name in names.split()
 }

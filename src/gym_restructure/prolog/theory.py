@@ -5,7 +5,7 @@ from typing import Any
 
 from gym_restructure.prolog.floats import marked, unmarked
 from gym_restructure.prolog.library import CORE
-from gym_restructure.prolog.program import FactIndex, Program, Row, index_facts
+from gym_restructure.prolog.program import NUMBERED, FactIndex, Program, Row, index_facts
 from gym_restructure.prolog.query import ALL_ANSWERS, Query
 from gym_restructure.prolog.terms import (
     Clause,
@@ -21,7 +21,6 @@ from gym_restructure.prolog.terms import (
     variables,
 )
 
-_NUMBERED = "numbered clause"
 _INDEX = Var("Clause__")
 _MAX_REMEMBERED_GOALS = 1024
 _NONE = frozenset[Signature]()
@@ -30,27 +29,38 @@ _NONE = frozenset[Signature]()
 class Theory:
     """Clauses that can be asked what follows from a situation's facts. It pickles, and threads may share it.
 
-    Attributes:
+    Args:
         clauses: The rules that goals are matched against.
-        background: Further facts and rules that they may call.
+        background: Further facts and rules. They come before `clauses`, as if in one Prolog file.
+        max_inferences: A lower limit than the usual one for each proof in SWI-Prolog.
+
+    Attributes:
         needs: The names of all the predicates that a proof may consult. Other facts can be left out.
+
+    Example:
+        >>> from gym_restructure.ilp import parse_clauses, parse_term
+        >>> theory = Theory(parse_clauses("fail(S) :- speed(S,V), V < 0.5."))
+        >>> theory.holds(parse_term("fail(s)"), [parse_term("speed(s,0.2)")])
+        True
     """
 
-    def __init__(self, clauses: Iterable[Clause], background: Iterable[Clause] = ()) -> None:
+    def __init__(
+        self, clauses: Iterable[Clause], background: Iterable[Clause] = (), max_inferences: int | None = None
+    ) -> None:
+        self.max_inferences = max_inferences
         self.clauses, self.background = tuple(clauses), tuple(background)
         self._programs: dict[frozenset[Signature], Program] = {}
         self._queries: dict[Any, Query] = {}
         self._prepared: dict[Any, tuple[Query, Row]] = {}
-        Program(self.clauses)  # Checks their types.
+        self._heads = set(Program(self.clauses).clauses)
         program = self._program(_NONE)
-        self._heads = {signature(clause.head) for clause in self.clauses}
-        calls = set(program.reachable(Struct(_NUMBERED, (_INDEX, _INDEX)))) - CORE - {(_NUMBERED, 2)}
+        calls = set(program.reachable(Struct(NUMBERED, (_INDEX, _INDEX)))) - CORE - {(NUMBERED, 2)}
         self.needs = frozenset(name for name, _ in calls)
         # A situation's facts add to the rules of their name, and take the place of a built-in such as length.
         self._defined = [key for key in calls if program.is_built_in(key) or key in program.rules]
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Theory, (self.clauses, self.background)
+        return Theory, (self.clauses, self.background, self.max_inferences)
 
     def __str__(self) -> str:
         return "\n".join(map(str, self.clauses))
@@ -76,9 +86,14 @@ class Theory:
 
     def _program(self, private: frozenset[Signature]) -> Program:
         if private not in self._programs:
+            given = [
+                (-1, clause)
+                for clause in self.background
+                if type(clause) is Clause and signature(clause.head) in self._heads
+            ]
             numbered = [
-                Clause(Struct(_NUMBERED, (index, clause.head)), clause.body or ("true",))
-                for index, clause in enumerate(self.clauses)
+                Clause(Struct(NUMBERED, (index, head)), body)
+                for index, (head, body) in [*given, *enumerate(self.clauses)]
             ]
             self._programs[private] = Program([*self.background, *self.clauses, *numbered], private)
         return self._programs[private]
@@ -111,10 +126,10 @@ class Theory:
             if len(self._queries) >= _MAX_REMEMBERED_GOALS:
                 self._queries = {}
             if signature(goal) in self._heads or signature(goal) not in self._program(private).clauses:
-                proof = Struct(_NUMBERED, (_INDEX, goal))
+                proof = Struct(NUMBERED, (_INDEX, goal))
             else:
                 proof = Struct(",", (goal, Struct("=", (_INDEX, -1))))
             query = self._queries[goal, private] = Query(
-                self._program(private), proof, list(given), [_INDEX, goal]
+                self._program(private), proof, list(given), [_INDEX, goal], self.max_inferences
             )
         return query, tuple(given.values())
