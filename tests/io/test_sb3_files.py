@@ -329,6 +329,7 @@ def test_hyperparameters_are_handed_on(tmp_path):
         "action_noise": OrnsteinUhlenbeckActionNoise(np.zeros(3), np.full(3, 0.25), theta=0.3),
         "learning_rate": LinearSchedule(0.01, 0.002, 0.5),
         "train_freq": (2, "step"),
+        "seed": 0,
         "policy_kwargs": SMALL | {"optimizer_class": torch.optim.AdamW},
     }
     old = SAC(

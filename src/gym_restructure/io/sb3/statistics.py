@@ -80,7 +80,7 @@ def find_statistics(model: ModelFile, config: ZooConfig | None, space: Space[Any
     candidates = [each for folder in folders for each in _candidates(folder, space)]
     if proven := next((each for each in candidates if each.were_saved_with(model)), None):
         return proven
-    is_normalised = is_normalised or _inputs_look_standardised(model)
+    is_normalised = is_normalised or _inputs_look_standardised(model, space)
     # A best model is saved before the last statistics are, so the two need not match.
     candidates = [each for each in candidates if not _belong_to_another_run(each, model)]
     if len(candidates) == 1 and (is_normalised or _explains_last_observation(candidates[0], model)):
@@ -127,12 +127,15 @@ def _explains_last_observation(saved: SavedStatistics, model: ModelFile) -> bool
     return seen.shape != original.shape or np.linalg.norm(seen - scaled) < np.linalg.norm(seen - original)
 
 
-def _inputs_look_standardised(model: ModelFile) -> bool:
+def _inputs_look_standardised(model: ModelFile, space: Space[Any]) -> bool:
     """The last sign of VecNormalize in an off-policy model.
 
     A first-layer weight's gradient is its input times the bias's, so the ratio of Adam's mean squares
     estimates each input's. Raw inputs differ in scale, and change little from one step to the next.
     """
+    parts = list(space.values()) if isinstance(space, spaces.Dict) else [space]
+    if not any(isinstance(part, spaces.Box) and np.abs([part.low, part.high]).max() > 1 for part in parts):
+        return False  # Flags, and numbers that the env has scaled, look standardised as they are.
     seen, original = model.last_observations().values()
     _, squares = model.optimizer()
     first = next((index for index, each in enumerate(squares[:-1]) if each.ndim == 2), None)
@@ -140,7 +143,7 @@ def _inputs_look_standardised(model: ModelFile) -> bool:
         return False
     scales = squares[first].sum(axis=0) / squares[first + 1].sum()
     seen, original = _numbers(seen), _numbers(original)
-    is_far = seen.shape == original.shape and np.mean((seen - original) ** 2) > 0.05
+    is_far = (seen % 1).any() and seen.shape == original.shape and np.mean((seen - original) ** 2) > 0.05
     return bool(is_far and len(scales) > 2 and scales.min() > 0.2 and scales.max() < 5 * scales.min())
 
 
