@@ -2,6 +2,7 @@
 
 import csv
 import re
+from array import array
 from collections.abc import Iterator, Sequence
 from itertools import islice
 from pathlib import Path
@@ -14,7 +15,8 @@ from gym_restructure.io.logs.transitions import Array, Transitions
 
 MAX_TITLE_LINES = 100
 _DELIMITERS = ",;\t| "
-_CHUNK_CELLS = 100_000
+_CHUNK_ROWS = 256
+"""So few that a chunk's lists are gone before the garbage collector looks at them."""
 _FLAG_WORDS = {"true": "1", "false": "0", "yes": "1", "no": "0", "": "0"}
 # What may as well be a number of thousands as a decimal.
 _AMBIGUOUS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
@@ -27,11 +29,11 @@ def read_table(path: Path) -> Transitions:
         columns = _columns(header)
         numbers = _Numbers(header, delimiter)
         chunks: dict[str, list[Array]] = {field: [] for field in columns}
-        all_lines: list[int] = []
+        all_lines = array("q")
         rows = _rows(file, header, delimiter, above)
-        while chunk := list(islice(rows, _CHUNK_CELLS // len(header) + 1)):
+        while chunk := list(islice(rows, _CHUNK_ROWS)):
             lines, cells = zip(*chunk, strict=True)
-            all_lines += lines
+            all_lines.extend(lines)
             texts = list(zip(*cells, strict=False))
             for field, indices in columns.items():
                 parts = [numbers.read(field, index, texts[index], lines) for index in indices]
@@ -114,9 +116,11 @@ def _rows(file: TextIO, header: list[str], delimiter: str, above: int) -> Iterat
             start = row[0].strip() if row else ""
             is_blank = not start and not "".join(row).strip()
             is_header = (
-                start.lstrip("\ufeff") == header[0] and [cell.strip() for cell in row[1:]] == header[1:]
+                start.lstrip("\ufeff# ") == header[0] and [cell.strip() for cell in row[1:]] == header[1:]
             )
-            if is_blank or is_header or start.startswith("#"):
+            # A whole row may begin with a spreadsheet's #N/A, or with a note such as #3.
+            is_comment = start.startswith("#") and len(row) != width
+            if is_blank or is_header or is_comment:
                 continue
             if len(row) != width and (len(row) < width or "".join(row[len(header) :]).strip()):
                 commas = " Are decimal commas parting its cells?" * (delimiter == "," and len(row) > width)
