@@ -16,12 +16,14 @@ if TYPE_CHECKING:
     from gym_restructure.failure import FailurePredicate as FailurePredicate
     from gym_restructure.failure import GatedPolicy as GatedPolicy
     from gym_restructure.failure import learn_failure as learn_failure
+    from gym_restructure.fixes import PatchedPolicy as PatchedPolicy
     from gym_restructure.io.logs import read_episodes as read_episodes
     from gym_restructure.loading import load as load
     from gym_restructure.loading import load_policy as load_policy
-    from gym_restructure.repairing import PatchedPolicy as PatchedPolicy
     from gym_restructure.repairing import RepairResult as RepairResult
+    from gym_restructure.repairing import RepairSession as RepairSession
     from gym_restructure.repairing import repair as repair
+    from gym_restructure.repairing import resume as resume
 
 __version__ = "0.1.0"
 
@@ -31,9 +33,11 @@ _HOMES = {
     "FailurePredicate": "failure",
     "GatedPolicy": "failure",
     "learn_failure": "failure",
-    "PatchedPolicy": "repairing",
+    "PatchedPolicy": "fixes",
+    "RepairSession": "repairing",
     "RepairResult": "repairing",
     "repair": "repairing",
+    "resume": "repairing",
     "read_episodes": "io.logs",
     "load": "loading",
     "load_policy": "loading",

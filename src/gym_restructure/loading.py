@@ -3,15 +3,19 @@
 from pathlib import Path
 from typing import Any, Literal
 
+import gymnasium as gym
 from gymnasium import Space
 
+from gym_restructure.core.objectives import Success
 from gym_restructure.core.policies import Actor
 from gym_restructure.descriptions import Description, Features
 from gym_restructure.failure import FailurePredicate, GatedPolicy
-from gym_restructure.io.archive import Archive, PathLike, is_archive, open_archive
-from gym_restructure.io.networks import AGENT, NETWORK, network_from_archive
+from gym_restructure.fixes import PatchedPolicy
+from gym_restructure.fixes.limits import Forbid
+from gym_restructure.fixes.new_policy import open_policy
+from gym_restructure.io.archive import PathLike, is_archive, open_archive
 from gym_restructure.io.saved import naming
-from gym_restructure.io.sb3.agent import ALGORITHMS, SB3Agent
+from gym_restructure.io.sb3.agent import ALGORITHMS
 from gym_restructure.io.sb3.folders import find_model
 from gym_restructure.io.sb3.reading import read_agent
 
@@ -22,13 +26,19 @@ def load(
     features: Description | Features | None = None,
     *,
     new_policy: Any = None,
+    success: Success | None = None,
+    forbid: Forbid | None = None,
+    env_before: gym.Env[Any, Any] | None = None,
 ) -> Any:
-    """Open a saved repair, `GatedPolicy`, `FailurePredicate` or tabular agent. No code in the file is run.
+    """Open a saved repair, session, `GatedPolicy`, `FailurePredicate` or tabular agent. No code is run.
 
     Args:
         old_policy: The policy that it was made for. Any other is refused.
         features: The same `features` as it was learned with, if they were your own.
         new_policy: A `GatedPolicy`'s new policy, if `save` warned that it could not store it.
+        success: A session's test of success, if it had one.
+        forbid: The `forbid` of a repair or a session that had one.
+        env_before: A session's simulator, if it had one.
     """
     for policy in (old_policy, new_policy):
         if policy is not None:
@@ -38,25 +48,14 @@ def load(
             case "FailurePredicate":
                 return FailurePredicate.from_archive(archive, old_policy, features)
             case "GatedPolicy":
-                return GatedPolicy.from_archive(archive, old_policy, features, new_policy, open_policy)
+                return GatedPolicy.from_archive(archive, old_policy, features, new_policy)
             case "PatchedPolicy":
-                from gym_restructure.repairing import PatchedPolicy
+                return PatchedPolicy.from_archive(archive, old_policy, features, forbid)
+            case "RepairSession":
+                from gym_restructure.repairing.resuming import resume
 
-                return PatchedPolicy.from_archive(archive, old_policy, features)
+                return resume(archive, path, old_policy, features, success, forbid, env_before)
         return open_policy(archive)
-
-
-def open_policy(archive: Archive) -> Any:
-    """Rebuild a policy that stands alone."""
-    if archive.kind == NETWORK:
-        return network_from_archive(archive)
-    if archive.kind == AGENT:
-        return SB3Agent(archive.data, archive.arrays)
-    if archive.kind == "tabular agent":
-        from gym_restructure.tabular import TabularAgent
-
-        return TabularAgent.from_archive(archive)
-    raise ValueError(f"The file holds a {archive.kind!r}, which is not a policy that stands alone.")
 
 
 def load_policy(

@@ -14,7 +14,6 @@ from hypothesis import strategies as st
 
 import gym_restructure as gr
 from gym_restructure.core.spaces import space_to_json
-from gym_restructure.core.stepwise import ComposedPolicy
 from gym_restructure.envs.blocks import all_states
 from gym_restructure.io.archive import Archive, open_archive, write_archive
 from gym_restructure.io.fingerprint import Fingerprint
@@ -63,18 +62,6 @@ def test_the_new_policy_samples_unless_asked_not_to_and_obeys_masks():
     mask = np.array([0, 1, 0, 1])
     assert {int(policy.predict(0, action_masks=mask)[0]) for _ in range(30)} == {1, 3}
     assert len({int(policy.predict(0, deterministic=True, action_masks=mask)[0]) for _ in range(30)}) == 1
-
-
-def test_a_composed_policy_carries_its_memory_through_the_state():
-    class Delayed(ComposedPolicy):
-        def choose(self, observation, old_action, mask, memory, deterministic):
-            return memory or 0, old_action
-
-    policy, state, actions = Delayed(lambda state: state, FOUR, FOUR), None, []
-    for observation in (3, 1, 2):
-        action, state = policy.predict(observation, state)
-        actions.append(action)
-    assert actions == [0, 3, 1]
 
 
 def test_without_spaces_it_asks_for_the_env():

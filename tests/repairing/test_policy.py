@@ -1,21 +1,15 @@
 """The repaired policy: SB3's interface, rules by hand, and its file."""
 
-import pickle
 from pathlib import Path
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
-from repair_worlds import Plane, beeline, blocks, outcomes, stacker, zigzag
+from repair_worlds import Plane, blocks, outcomes, stacker, zigzag
 from stable_baselines3 import PPO
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
 
 import gym_restructure as gr
-from gym_restructure.core.situations import Describer
-from gym_restructure.ilp import parse_clauses
-from gym_restructure.repairing.patch import LinearLearner, Patch
 
 SAVED = Path(__file__).parents[1] / "data" / "patched-policy-v1.zip"
 
@@ -45,27 +39,6 @@ def test_a_network_is_asked_in_batches_and_never_changed():
     assert (model.policy.parameters_to_vector() == weights).all()
 
 
-numbers = st.floats(-2, 2, allow_subnormal=False)
-
-
-@given(limit=numbers, gain=numbers, weights=st.lists(numbers, min_size=10, max_size=10))
-def test_any_patch_survives_saving_and_pickling(tmp_path_factory, limit, gain, weights):
-    env, path = Plane(continuous=True), tmp_path_factory.mktemp("fix") / "fix.zip"
-    text = f"""
-        instead(S,action(U,0.5)) :- obs_0(S,V), V < {limit:.3f}, old_action_0(S,A), U is {gain:.3f} * A.
-        instead(S,learner) :- obs_1(S,V), V >= 0.
-    """
-    linear = LinearLearner(("obs_0", "obs_1"), (tuple(weights[:5]), tuple(weights[5:])))
-    policy = gr.PatchedPolicy(
-        beeline, Patch(tuple(parse_clauses(text)), linear=linear), Describer.for_env(env)
-    )
-    policy.save(path)
-    states = np.random.default_rng(0).uniform(-1, 1, (20, 2)).astype(np.float32)
-    for other in (gr.load(path, beeline), pickle.loads(pickle.dumps(policy))):
-        assert other.patch == policy.patch
-        assert (other.predict(states)[0] == policy.predict(states)[0]).all()
-
-
 def test_rules_by_hand_apply_in_order_and_skip_illegal_actions():
     text = "instead(S,7). instead(S,3) :- obs_0(S,X), X < 0. instead(S,1)."
     policy = gr.PatchedPolicy.from_prolog(text, zigzag, Plane())
@@ -84,11 +57,3 @@ def test_rules_by_hand_know_their_old_policy_once_used(tmp_path):
     policy.save(tmp_path / "fix.zip")
     with pytest.raises(ValueError, match="not the old policy"):
         gr.load(tmp_path / "fix.zip", lambda observation: 0)
-
-
-@pytest.mark.parametrize(
-    "patch", [Patch(table=frozenset({(1, 4)})), Patch(linear=LinearLearner((), ((1.0,),)))]
-)
-def test_a_learner_that_does_not_fit_the_actions_is_refused(patch):
-    with pytest.raises(ValueError, match="The patch's"):
-        gr.PatchedPolicy(zigzag, patch, Describer.for_env(Plane()))

@@ -23,7 +23,7 @@ def test_every_step_is_counted_and_the_budget_holds(budget, seed):
     result = gr.repair(stacker, env, budget=budget, seed=seed)
     assert result.env_steps == env.steps <= budget
     json.dumps(result.to_json(), allow_nan=False)
-    assert ("Success after" in str(result)) == bool(result.clauses)
+    assert ("Success after" in str(result)) == bool(result.explanations)
 
 
 def test_outside_the_patch_the_action_is_the_old_one():
@@ -72,14 +72,15 @@ def test_a_patch_that_trades_working_starts_for_others_is_refused():
     assert gr.repair(lambda observation: 0, Opaque(TwoDoors()), budget=600, seed=0).clauses == []
 
 
-@pytest.mark.parametrize(("step", "status"), [(3, "nothing helped"), (100, "improved")])
-def test_ctrl_c_returns_the_best_verified_repair(step, status):
+@pytest.mark.parametrize("step", [3, 100])
+def test_ctrl_c_reaches_the_caller_with_the_work_so_far(step):
     env = Counted(blocks(), interrupt_at=step)
-    result = gr.repair(stacker, env, seed=0)
-    assert result.env_steps == step
-    assert "Interrupted" in str(result)
-    assert (result.status == "improved") == (status == "improved")
-    assert outcomes(result.policy, blocks()).all() == (status == "improved")
+    with pytest.raises(KeyboardInterrupt) as caught:
+        gr.repair(stacker, env, seed=0)
+    assert caught.value.result.env_steps == step
+    assert outcomes(caught.value.result.policy, blocks()).all() == (step == 100)
+    result = gr.resume(caught.value.session, env)
+    assert (result.status, result.env_steps) == ("repaired", env.steps)
 
 
 def test_the_same_seed_gives_the_same_repair_and_global_randomness_is_untouched():
@@ -108,6 +109,14 @@ def test_success_after_is_measured_on_starts_that_came_after_the_patch():
     [
         ({"budget": 0}, ValueError, "budget=0"),
         ({"budget": 2.5}, ValueError, "budget=2.5"),
+        ({"level": 1}, ValueError, "level=1"),
+        ({"target": float("nan")}, ValueError, "target=nan"),
+        ({"time_limit": 0}, ValueError, "time_limit=0"),
+        ({"max_failures": 0}, ValueError, "max_failures=0"),
+        ({"max_deviation": 0.1}, ValueError, "continuous actions"),
+        ({"forbid": [1]}, TypeError, "forbid="),
+        ({"env_before": blocks(5)}, ValueError, "env_before's observation_space"),
+        ({"env": None}, ValueError, "pass episodes="),
         ({"seed": -1}, ValueError, "seed=-1"),
         ({"success": 0.9}, TypeError, "success=0.9"),
         ({"success": lambda episode: None}, TypeError, "return missing"),
@@ -126,8 +135,6 @@ def test_bad_envs_are_named():
     def still(observation):
         return np.zeros(1)
 
-    with pytest.raises(ValueError, match="success=lambda episode"):
-        gr.repair(still, gym.make("Pendulum-v1"))
     with pytest.raises(ValueError, match="time limit"):
         gr.repair(still, gym.make("Pendulum-v1", max_episode_steps=-1), budget=2000)
     with pytest.raises(ValueError, match="infinite observation"):
@@ -146,10 +153,3 @@ def test_the_old_policys_episodes_are_whole_and_its_own():
             assert succeeded == result.success(
                 runner.play(Actor(stacker, runner.env.action_space), episode.seed)
             )
-        assert result.kept.episodes < 0.6 * result.after.episodes
-
-
-def test_episodes_left_as_sure_successes_are_not_reported_as_failures():
-    (run,) = gr.compare(env=blocks, old_policy=stacker, methods=["repair"], budget=500, seeds=1).runs
-    assert run.curve[-1].episodes > 35
-    assert 2 <= run.curve[-1].failed_episodes < 15

@@ -3,6 +3,7 @@
 import functools
 import json
 import os
+import signal
 import sys
 from collections.abc import Callable, Sequence
 from typing import Annotated, Any
@@ -29,6 +30,7 @@ An error is one line on stderr. Set {DEBUG_VARIABLE}=1 to see its traceback.
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command and return its exit status: 0, 1 after an error, 2 for wrong usage, 130 for Ctrl-C."""
+    is_the_program = arguments is None
     arguments = sys.argv[1:] if arguments is None else list(arguments)
     # Plain help, since importing rich would double the time that `--help` takes.
     app = typer.Typer(help=_HELP, add_completion=False, rich_markup_mode=None)
@@ -37,7 +39,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
         app.command()(_guarded(command))
     try:
         root = typer.main.get_command(app)
-        return root.main(arguments or ["--help"], prog_name="gym-restructure", standalone_mode=False) or 0
+        status = root.main(arguments or ["--help"], prog_name="gym-restructure", standalone_mode=False) or 0
+        if status == 130 and is_the_program and os.name == "posix":
+            # A shell leaves its loop only if the command dies of the signal. It reports that as 130 too.
+            signal.signal(signal.SIGINT, signal.SIG_DFL)
+            signal.raise_signal(signal.SIGINT)
+        return status
     except Exception as error:
         if os.environ.get(DEBUG_VARIABLE):
             raise

@@ -1,37 +1,55 @@
 """`gym-restructure repair`."""
 
-import ast
 import itertools
-import json
 import math
-from functools import partial
+import signal
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
+from gym_restructure.cli.arguments import EnvAttrs, EnvKwargs, EnvOption, MoreKwargs, make_env_factory
 from gym_restructure.cli.output import JsonFlag, emit
 from gym_restructure.experiments.progress import progress
 
-_JSON_WORDS = {"true": True, "false": False, "null": None}
-
 
 def repair(
-    env: Annotated[str, typer.Option(help="The changed env: an id, or file.py:function that makes it.")],
-    policy: Annotated[str, typer.Option(help="The old policy: a saved file, or file.py:name.")],
-    env_kwargs: Annotated[
-        list[str] | None,
-        typer.Option(metavar="NAME=VALUE...", help="The env's arguments, or one JSON object."),
+    policy: Annotated[str, typer.Option(help="The old policy: a file, a Zoo folder, or file.py:name.")],
+    env: EnvOption = None,
+    env_kwargs: EnvKwargs = None,
+    more_kwargs: MoreKwargs = None,
+    env_attrs: EnvAttrs = None,
+    env_before: Annotated[
+        str | None, typer.Option(help="The env before the change, to build a twin from.")
     ] = None,
-    more_kwargs: Annotated[list[str] | None, typer.Argument(hidden=True, metavar="")] = None,
+    episodes: Annotated[Path | None, typer.Option(help="Logs of the changed env.")] = None,
+    fix: Annotated[Path | None, typer.Option(help="An earlier repair of the policy, to build on.")] = None,
     algo: Annotated[
-        str | None, typer.Option(help="For an SB3 file: ppo, dqn, sac, ... Opening one runs the code in it.")
+        str | None,
+        typer.Option(help="For an SB3 file with your own classes: ppo, sac, ... This runs its code."),
+    ] = None,
+    statistics: Annotated[
+        Path | None, typer.Option(help="VecNormalize's file, if not beside the model.")
+    ] = None,
+    frame_stack: Annotated[
+        int | None, typer.Option(help="VecFrameStack's frames, if no config tells.")
     ] = None,
     budget: Annotated[int, typer.Option(help="The most env steps to take.")] = 20_000,
     success: Annotated[str | None, typer.Option(help="file.py:function that judges an episode.")] = None,
     min_return: Annotated[float | None, typer.Option(help="Instead: the least return of a success.")] = None,
+    level: Annotated[float, typer.Option(help="The success rate to reach.")] = 0.9,
+    target: Annotated[float | None, typer.Option(help="Instead: the mean return to reach.")] = None,
+    worst_return: Annotated[float | None, typer.Option(help="The least that an episode can return.")] = None,
     features: Annotated[str | None, typer.Option(help="file.py:function that names features.")] = None,
+    forbid: Annotated[str | None, typer.Option(help="file.py:function (obs, action) that forbids.")] = None,
+    max_deviation: Annotated[float | None, typer.Option(help="How far to stray from the old action.")] = None,
+    max_failures: Annotated[int | None, typer.Option(help="Stop at this many failed episodes.")] = None,
+    max_resets: Annotated[int | None, typer.Option(help="Stop at this many resets.")] = None,
+    time_limit: Annotated[float | None, typer.Option(help="Stop after this many seconds.")] = None,
     seed: Annotated[int, typer.Option(help="Makes the result repeatable.")] = 0,
+    resume: Annotated[Path | None, typer.Option(help="Go on with a stopped run's session file.")] = None,
     out: Annotated[
         Path | None,
         typer.Option(help="Where to save the repair.  [default: repair.zip, or repair-2.zip, ...]"),
@@ -41,60 +59,123 @@ def repair(
     ] = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Find where a policy fails in a changed env, and patch it with a few rules."""
-    from gym_restructure import repairing
-    from gym_restructure.core.episodes import Runner
-    from gym_restructure.experiments.comparison_file import earns
-    from gym_restructure.experiments.own_scenario import make_by_id
+    """Find the smallest fix that makes a policy work in a changed env, and verify it."""
+    import gym_restructure as gr
     from gym_restructure.experiments.references import References
     from gym_restructure.io.archive import check_writable
 
-    if more_kwargs and not env_kwargs:
-        raise ValueError(f"Unexpected argument {more_kwargs[0]!r}: the env's arguments follow --env-kwargs.")
     if success and min_return is not None:
         raise ValueError("Give either --success or --min-return, not both.")
     if min_return is not None and math.isnan(min_return):
         raise ValueError("--min-return nan is not allowed: expected a number.")
-    references = References(Path())
-    kwargs = _keywords([*(env_kwargs or ()), *(more_kwargs or ())])
-    target = _target(out, policy)
+    if env is None and (episodes is None or resume or report):
+        raise ValueError("Name the changed env with --env. Only a repair from --episodes alone needs none.")
+    references, saved = References(Path()), _target(out, policy)
     if report is not None:
         check_writable(report / "report.html")
-    judge = references.function(success) if success else None
-    make = references.function(env) if ".py:" in env else partial(make_by_id, env)
-    old_policy = references.policy(policy, algo)
-    with Runner(make(**kwargs)).env as changed, progress("Repairing", total=budget) as update:
-        result = repairing.repair(
-            old_policy,
-            changed,
-            budget,
-            success=judge if min_return is None else partial(earns, min_return=min_return),
-            features=references.find(features) if features else None,
-            seed=seed,
-            progress=update,
-        )
-    files: dict[str, Path] = {}
-    # The result is given first, so that it is printed even if a file cannot be written.
+    make_env = None if env is None else make_env_factory(env, env_kwargs, more_kwargs, env_attrs)
+    code: dict[str, Any] = {
+        "success": references.function(success) if success else None,
+        "features": references.find(features) if features else None,
+        "forbid": references.function(forbid) if forbid else None,
+    }
+    if min_return is not None:
+        code["success"] = lambda episode: episode.total_reward >= min_return
+    old_policy = references.policy(policy, algo, statistics=statistics, frame_stack=frame_stack)
+    if fix is not None:
+        old_policy = gr.load(fix, old_policy, code["features"], forbid=code["forbid"])
+    checkpoint = resume or _unused(saved.with_suffix(".session.zip"))
     try:
-        if result.policy.patch or out:
-            result.policy.save(target)
-            files["saved"] = target
-        if report is not None:
+        with ExitStack() as stack:
+            changed = make_env and stack.enter_context(closing(make_env()))
+            code["env_before"] = env_before and stack.enter_context(closing(make_env_factory(env_before)()))
+            stack.enter_context(_terminating_gently())
+            # No time left is shown: the run ends when the evidence suffices, which cannot be foreseen.
+            running: dict[str, Any] = {
+                "checkpoint": checkpoint,
+                "progress": stack.enter_context(progress("Repairing")),
+            }
+            if resume is not None:
+                result = gr.resume(gr.load(resume, old_policy, **code), changed, **running)
+            else:
+                result = gr.repair(
+                    old_policy,
+                    changed,
+                    budget,
+                    level=level,
+                    target=target,
+                    worst_return=worst_return,
+                    episodes=() if episodes is None else gr.read_episodes(episodes),
+                    max_deviation=max_deviation,
+                    max_failures=max_failures,
+                    max_resets=max_resets,
+                    time_limit=time_limit,
+                    seed=seed,
+                    **code,
+                    **running,
+                )
+    except BaseException as error:
+        if hasattr(error, "result"):
+            files = {"session": checkpoint, **_save(error.result, saved, False)}
+            typer.echo(f"{_text(error.result, files)}\nTo go on, add: --resume {checkpoint}", err=True)
+        elif resume is None:
+            _discard(checkpoint)
+        raise
+    files = {}
+    # The result is printed even if a file cannot be written.
+    try:
+        files |= _save(result, saved, out is not None)
+        _discard(checkpoint)
+        if report is not None and make_env is not None:
             from gym_restructure.experiments import report_repair
 
-            with make(**kwargs) as filmed:
+            with closing(make_env()) as filmed:
                 files["report"] = report_repair(result, filmed, report)
     finally:
-        lines = [str(result), *(f"{name.capitalize()}: {path}" for name, path in files.items())]
-        emit({**result.to_json(), **files}, "\n".join(lines), as_json)
+        emit({**result.to_json(), **files}, _text(result, files), as_json)
+
+
+def _save(result: Any, path: Path, even_unchanged: bool) -> dict[str, Path]:
+    if not (result.policy.fix or even_unchanged):
+        return {}
+    result.policy.save(path)
+    return {"saved": path}
+
+
+def _text(result: Any, files: dict[str, Path]) -> str:
+    return "\n".join([str(result), *(f"{name.capitalize()}: {path}" for name, path in files.items())])
+
+
+def _discard(checkpoint: Path) -> None:
+    for path in (checkpoint, Path(f"{checkpoint}.journal")):
+        path.unlink(missing_ok=True)
+
+
+def _unused(path: Path) -> Path:
+    stem, dot, suffixes = path.name.partition(".")
+    numbered = (path.with_name(f"{stem}-{number}{dot}{suffixes}") for number in itertools.count(2))
+    return next(each for each in itertools.chain([path], numbered) if not each.exists())
+
+
+@contextmanager
+def _terminating_gently() -> Iterator[None]:
+    """Turn SIGTERM into Ctrl-C, so that the work so far is saved."""
+
+    def terminate(*_: Any) -> None:
+        raise KeyboardInterrupt
+
+    previous = signal.signal(signal.SIGTERM, terminate)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, previous)
 
 
 def _target(out: Path | None, policy: str) -> Path:
     """Where to save the repair. It may replace an earlier repair, and no other file."""
     from gym_restructure.io.archive import check_writable, open_archive
 
-    numbered = (Path(f"repair-{number}.zip" if number > 1 else "repair.zip") for number in itertools.count(1))
-    target = check_writable(out or next(path for path in numbered if not path.exists()))
+    target = check_writable(out or _unused(Path("repair.zip")))
     if target.resolve() in (Path(policy).resolve(), Path(f"{policy}.zip").resolve()):
         raise ValueError(f"--out {out} is the old policy's own file, which the repair needs: choose another.")
     try:
@@ -104,27 +185,3 @@ def _target(out: Path | None, policy: str) -> Path:
     except ValueError as error:
         raise FileExistsError(f"--out {target} exists and is not a repair: choose another name.") from error
     return target
-
-
-def _keywords(entries: list[str]) -> dict[str, Any]:
-    keywords: dict[str, Any] = {}
-    for entry in entries:
-        name, equals, text = entry.partition("=")
-        if entry.lstrip().startswith("{"):
-            try:
-                keywords |= json.loads(entry)
-            except json.JSONDecodeError as error:
-                raise ValueError(f"--env-kwargs {entry} is not valid JSON: {error}.") from error
-        elif equals and name.strip().isidentifier():
-            keywords[name.strip()] = _value(text.strip())
-        else:
-            raise ValueError(f"--env-kwargs {entry!r} is not allowed: expected NAME=VALUE, or a JSON object.")
-    return keywords
-
-
-def _value(text: str) -> Any:
-    """Read a Python literal or a JSON word. Anything else is text."""
-    try:
-        return _JSON_WORDS[text] if text in _JSON_WORDS else ast.literal_eval(text)
-    except (ValueError, SyntaxError):
-        return text

@@ -85,6 +85,14 @@ class FeatureSet(ABC):
     def values(self, element: Any, only: Collection[str] | None = None) -> dict[str, Any]:
         """Return the features of an observation or action, or those of them named in `only`."""
 
+    @abstractmethod
+    def columns(self, elements: Any, names: Sequence[str]) -> list[NDArray[Any]]:
+        """Return the values of each of `names` over a batch of observations or actions."""
+
+    def matrix(self, elements: Any, names: Sequence[str]) -> NDArray[np.float64]:
+        """The `columns` of numeric features, side by side."""
+        return np.array(self.columns(elements, names), dtype=float).reshape(len(names), len(elements)).T
+
     def facts(self, element: Any, only: Collection[str] | None = None) -> list[Struct]:
         return [Struct(name, (SITUATION, value)) for name, value in self.values(element, only).items()]
 
@@ -141,6 +149,10 @@ class UserFeatures(FeatureSet):
                 terms[key] = float(terms[key])  # As `max(0, x)` gives. To Prolog, 0 is not 0.0.
         return {name: terms[key] for key, name in self._names.items() if only is None or name in only}
 
+    def columns(self, elements: Any, names: Sequence[str]) -> list[NDArray[Any]]:
+        values = [self.values(element) for element in elements]
+        return [np.array([each[name] for each in values]) for name in names]
+
 
 def _kind(term: Term) -> str:
     return "label" if isinstance(term, str) else "integer" if isinstance(term, int) else "real"
@@ -189,6 +201,10 @@ class ComponentFeatures(FeatureSet):
             for name in (self.kinds if only is None else only)
             if name in self.kinds
         }
+
+    def columns(self, elements: Any, names: Sequence[str]) -> list[NDArray[Any]]:
+        rows = self._components.rows(elements)
+        return [rows[:, self._positions[name]] for name in names]
 
     def split(self, element: Any) -> tuple[list[Struct], NDArray[np.float64]]:
         return self.facts(element, self._exact_names), self._vector(element)[self._is_real]

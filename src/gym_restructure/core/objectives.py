@@ -104,6 +104,10 @@ class Objective:
         self._has_flag = self._has_flag or success_flag(episode) is not None
 
     @property
+    def has_own_test(self) -> bool:
+        return self._success is not None
+
+    @property
     def knows_success(self) -> bool:
         return self._success is not None or self._has_flag
 

@@ -8,6 +8,7 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import Space, spaces
 
+from gym_restructure.core.actions import Actions
 from gym_restructure.core.features import (
     SITUATION,
     STATE,
@@ -63,14 +64,12 @@ class Describer:
         self.background = self.description.background if self.description else ""
         self._action_fact = self.description.action if self.description else None
         nothing = ComponentFeatures(spaces.Tuple(()))
-        self._state_features: FeatureSet
+        self.state_features: FeatureSet
         if isinstance(features, Description):
-            self._state_features = nothing
+            self.state_features = nothing
         else:
-            self._state_features = (
-                UserFeatures(features) if features else ComponentFeatures(observation_space)
-            )
-        self._action_features = (
+            self.state_features = UserFeatures(features) if features else ComponentFeatures(observation_space)
+        self.action_features = (
             nothing if self._action_fact else ComponentFeatures(action_space, of_action=True)
         )
 
@@ -84,37 +83,45 @@ class Describer:
     def background_clauses(self) -> tuple[Clause, ...]:
         return tuple(parse_clauses(self.background))
 
+    @cached_property
+    def actions(self) -> Actions:
+        return Actions(self.action_space, self.action_term)
+
+    @cached_property
+    def components(self) -> Components:
+        return Components(self.observation_space)
+
     @property
     def is_relational(self) -> bool:
         return self.description is not None
 
     def values(self, observation: Any) -> dict[str, Any]:
         """Return the features by their predicates' names. A relational description has none."""
-        return self._state_features.values(observation)
+        return self.state_features.values(observation)
 
     def is_whole(self, name: str) -> bool:
         """Whether `name` is a feature that is known to take whole numbers only."""
-        return name in self._state_features.whole
+        return name in self.state_features.whole
 
     def facts(self, observation: Any, old_action: Any, only: Collection[str] | None = None) -> list[Struct]:
         """Return the facts of a situation. Features whose names are not in `only`, if given, are left out."""
         return [
             *self._relations(observation, old_action),
-            *self._state_features.facts(observation, only),
-            *self._action_features.facts(old_action, only),
+            *self.state_features.facts(observation, only),
+            *self.action_features.facts(old_action, only),
         ]
 
     def example(self, goal: Struct, observation: Any, old_action: Any, weight: float = 1.0) -> Example:
         """Return the same facts as an example, with real numbers in the learner's quicker form."""
-        state_facts, state_numbers = self._state_features.split(observation)
-        action_facts, action_numbers = self._action_features.split(old_action)
+        state_facts, state_numbers = self.state_features.split(observation)
+        action_facts, action_numbers = self.action_features.split(old_action)
         facts = (*self._relations(observation, old_action), *state_facts, *action_facts)
         numbers = np.concatenate([state_numbers, action_numbers])
         return Example(goal, facts, weight, Readings(self._real_names, numbers) if len(numbers) else None)
 
     @cached_property
     def _real_names(self) -> tuple[str, ...]:
-        return (*self._state_features.real_names, *self._action_features.real_names)
+        return (*self.state_features.real_names, *self.action_features.real_names)
 
     def _relations(self, observation: Any, old_action: Any) -> list[Struct]:
         if self.description is None:
@@ -164,7 +171,7 @@ class Describer:
         if not constants:
             named = {Slot("#", kind) for kind in objects}
             modes = [mode for mode in modes if named.isdisjoint(mode.slots)]
-        return [*dict.fromkeys(modes), *self._state_features.modes(), *self._action_features.modes()]
+        return [*dict.fromkeys(modes), *self.state_features.modes(), *self.action_features.modes()]
 
     def to_json(self) -> dict[str, Any]:
         return {

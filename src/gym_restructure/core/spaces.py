@@ -1,5 +1,6 @@
 """What the package needs of Gymnasium's spaces: keys, named components, action checks and a JSON form."""
 
+import math
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -70,24 +71,54 @@ class Components:
     """
 
     def __init__(self, space: Space[Any]) -> None:
-        self._paths: list[tuple[Any, ...]] = []
+        self._leaves = list(_numeric_leaves(space))
         self.names: list[str] = []
         self.is_integer: list[bool] = []
-        for path, leaf in _numeric_leaves(space):
-            self._paths.append(path)
+        self.in_box: list[bool] = []
+        """Whether each is a quantity. The numbers of other spaces are labels."""
+        for path, leaf in self._leaves:
             stem = path if path and isinstance(path[0], str) else ("obs", *path)
             for index in np.ndindex(leaf.shape or ()):
                 self.names.append("_".join(map(str, (*stem, *index))))
                 self.is_integer.append(not np.issubdtype(leaf.dtype, np.floating))
+                self.in_box.append(isinstance(leaf, spaces.Box))
 
     def vector(self, value: Any) -> NDArray[np.float64]:
         leaves = [np.empty(0)]
-        for path in self._paths:
+        for path, _ in self._leaves:
             leaf = value
             for name in path:
                 leaf = leaf[name]
             leaves.append(np.ravel(leaf))
         return np.concatenate(leaves, dtype=np.float64)
+
+    def rows(self, values: Any) -> NDArray[np.float64]:
+        """The `vector` of each of several elements."""
+        if isinstance(values, np.ndarray):
+            return values.reshape(len(values), -1).astype(float)
+        return np.array([self.vector(value) for value in values])
+
+    def replaced(self, values: Any, rows: NDArray[np.float64]) -> Any:
+        """Undo `rows`: return copies of `values` that hold these numbers. Bounds are not enforced."""
+        start = 0
+        for path, leaf in self._leaves:
+            shape = leaf.shape or ()
+            numbers = rows[:, start : (start := start + math.prod(shape))].reshape(len(rows), *shape)
+            if isinstance(leaf, spaces.Box):
+                if leaf.dtype.kind in "iu":
+                    numbers = numbers.round().clip(np.iinfo(leaf.dtype).min, np.iinfo(leaf.dtype).max)
+                numbers = numbers.astype(leaf.dtype)
+                if not path:
+                    return numbers
+                values = [_with_leaf(value, path, part) for value, part in zip(values, numbers, strict=True)]
+        return values
+
+
+def _with_leaf(value: Any, path: tuple[Any, ...], leaf: Any) -> Any:
+    if not path:
+        return leaf
+    name, part = path[0], _with_leaf(value[path[0]], path[1:], leaf)
+    return {**value, name: part} if isinstance(value, dict) else (*value[:name], part, *value[name + 1 :])
 
 
 def is_batch(space: Space[Any], observation: Any) -> bool:

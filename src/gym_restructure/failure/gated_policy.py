@@ -2,27 +2,27 @@
 
 import os
 import warnings
-from collections.abc import Callable
-from copy import copy
 from typing import Any
 
 import gymnasium as gym
+import numpy as np
 from gymnasium import Space
+from numpy.typing import NDArray
 
-from gym_restructure.core.policies import Actor, Mask, check_spaces
+from gym_restructure.core.policies import check_spaces
 from gym_restructure.core.situations import Describer
-from gym_restructure.core.stepwise import StepwisePolicy, act_from
 from gym_restructure.descriptions import Description, Features
 from gym_restructure.failure.predicate import FailurePredicate
 from gym_restructure.failure.routing import Failure, Router
+from gym_restructure.fixes import FixedPolicy, NewPolicy, Steps, When
+from gym_restructure.fixes.new_policy import open_policy, policy_to_archive
 from gym_restructure.io.archive import Archive, PathLike, write_archive
 from gym_restructure.io.fingerprint import Fingerprint
-from gym_restructure.io.networks import network_to_archive
 
 _NEW = "new/"
 
 
-class GatedPolicy(StepwisePolicy):
+class GatedPolicy(FixedPolicy):
     """Takes the old policy's action where `failure` does not hold, and the new policy's where it does.
 
     Args:
@@ -39,31 +39,17 @@ class GatedPolicy(StepwisePolicy):
         env: gym.Env[Any, Any] | None = None,
     ) -> None:
         source = _spaces_source(env, getattr(failure, "describer", None), old_policy, new_policy)
-        super().__init__(source.observation_space, source.action_space)
+        spaces = source.observation_space, source.action_space
         if isinstance(failure, str | os.PathLike):
             if env is None:
                 raise ValueError("Text and files are read against an env's description: pass env= too.")
             failure = FailurePredicate.read(failure, old_policy, env)
-        check_spaces(new_policy, self.observation_space, self.action_space)
-        self.old_policy, self.new_policy, self.failure = old_policy, new_policy, failure
-        self._router = Router(old_policy, failure, self.observation_space, self.action_space)
-        self._new = Actor(new_policy, self.action_space)
-        self._new_was_asked = False
-
-    def act(self, observation: Any, mask: Mask | None, state: Any, deterministic: bool) -> tuple[Any, Any]:
-        old_state, new_state = state or (None, None)
-        fails, old_action, old_state = self._router.route(observation, mask, old_state)
-        new_action = None
-        # A recurrent new policy saw every observation in training. Only asking tells whether it is one.
-        if fails or self._new.is_recurrent or (self._new.has_predict and not self._new_was_asked):
-            self._new.deterministic = deterministic
-            new_action, new_state = act_from(self._new, new_state, observation, mask)
-            self._new_was_asked = True
-        state = None if old_state is None and new_state is None else (old_state, new_state)
-        return new_action if fails else copy(old_action), state
-
-    def __deepcopy__(self, memo: dict[int, Any]) -> "GatedPolicy":
-        return copy(self)
+        check_spaces(new_policy, *spaces)
+        self.new_policy, self.failure = new_policy, failure
+        router = Router(old_policy, failure, *spaces)
+        # The failure predicate describes its own situations.
+        describer = Describer(*spaces, Description(state=_no_facts, modes=""))
+        super().__init__(old_policy, When(_Fails(router), NewPolicy(new_policy, spaces[1])), describer)
 
     def save(self, path: PathLike) -> None:
         """Write the rules and the new policy, without pickle. `load` needs the old policy again."""
@@ -72,7 +58,7 @@ class GatedPolicy(StepwisePolicy):
                 "A function cannot be saved as data: give failure as Prolog text or from learn_failure."
             )
         _, data, arrays = self.failure.to_archive(self.old_policy)
-        new = _policy_to_archive(self.new_policy)
+        new = policy_to_archive(self.new_policy)
         if new is None:
             warnings.warn(
                 f"The new policy, a {type(self.new_policy).__name__}, cannot be saved as data. "
@@ -92,7 +78,6 @@ class GatedPolicy(StepwisePolicy):
         old_policy: Any,
         features: Description | Features | None,
         new_policy: Any,
-        open_policy: Callable[[Archive], Any],
     ) -> "GatedPolicy":
         _, data, arrays = archive
         failure = FailurePredicate.from_archive(archive._replace(data=data["failure"]), old_policy, features)
@@ -117,7 +102,16 @@ def _spaces_source(*candidates: gym.Env[Any, Any] | Describer | Any) -> Any:
     raise ValueError("No argument tells the observation and action spaces: pass env= too.")
 
 
-def _policy_to_archive(policy: Any) -> Archive | None:
-    table = getattr(policy, "core", policy)
-    archive: Archive | None = table.to_archive() if hasattr(table, "n_states") else network_to_archive(policy)
-    return archive
+def _no_facts(observation: Any) -> tuple[()]:
+    return ()
+
+
+class _Fails:
+    """The gate's condition (Matsui et al., Fig. 2)."""
+
+    def __init__(self, router: Router) -> None:
+        self._router = router
+
+    def __call__(self, steps: Steps, old_actions: Any) -> NDArray[np.bool_]:
+        pairs = zip(steps.observations, old_actions, strict=True)
+        return np.array([self._router.fails(*pair) for pair in pairs])

@@ -9,9 +9,8 @@ from gymnasium import Space
 
 from gym_restructure.core.episodes import kept_observation
 from gym_restructure.core.features import STATE
-from gym_restructure.core.policies import Actor, Mask, check_spaces
+from gym_restructure.core.policies import Actor, Mask, act_from, check_spaces
 from gym_restructure.core.situations import Describer
-from gym_restructure.core.stepwise import act_from
 from gym_restructure.core.words import body_in_words, readable
 from gym_restructure.descriptions import Description, Features
 from gym_restructure.failure.evidence import FAIL, Count, Situation

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from gym_restructure.io.files import PathLike as PathLike
 from gym_restructure.io.files import atomic_write as atomic_write
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MAX_UNPACKED_BYTES = 4 * 2**30
 
 
@@ -27,6 +27,25 @@ class Archive(NamedTuple):
     kind: str
     data: dict[str, Any]
     arrays: Mapping[str, NDArray[Any]]
+
+
+def pack_arrays(data: Any, arrays: dict[str, NDArray[Any]]) -> Any:
+    """Move the arrays within nested `data` to `arrays`, and leave their names in their place."""
+    if isinstance(data, np.ndarray):
+        arrays[name := f"array{len(arrays)}"] = data
+        return {"$array": name}
+    if isinstance(data, dict):
+        return {key: pack_arrays(value, arrays) for key, value in data.items()}
+    return [pack_arrays(value, arrays) for value in data] if isinstance(data, list | tuple) else data
+
+
+def unpack_arrays(data: Any, arrays: Mapping[str, NDArray[Any]]) -> Any:
+    """Undo `pack_arrays`."""
+    if isinstance(data, dict):
+        if "$array" in data:
+            return arrays[data["$array"]]
+        return {key: unpack_arrays(value, arrays) for key, value in data.items()}
+    return [unpack_arrays(value, arrays) for value in data] if isinstance(data, list) else data
 
 
 def _with_suffix(path: PathLike) -> Path:

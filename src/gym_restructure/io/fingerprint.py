@@ -9,12 +9,13 @@ from itertools import chain, repeat
 from typing import Any, NamedTuple
 
 import numpy as np
-from gymnasium import Space, spaces
+from gymnasium import Space
 from numpy.typing import NDArray
 
 from gym_restructure.core.features import count_numbers
 from gym_restructure.core.policies import Actor, Mask, check_spaces, detached, is_stock, policy_name
 from gym_restructure.core.spaces import key_function
+from gym_restructure.io.values import decode, encode
 
 MAX_PROBES = 256
 MAX_PROBE_NUMBERS = 500_000
@@ -97,7 +98,7 @@ class Fingerprint:
             )
 
     def to_arrays(self, name: str = "fingerprint") -> dict[str, NDArray[Any]]:
-        text = json.dumps([_encode(tuple(probe)) for probe in self.probes])
+        text = json.dumps([encode(tuple(probe)) for probe in self.probes])
         return {name: np.frombuffer(text.encode(), dtype=np.uint8)}
 
     @classmethod
@@ -109,7 +110,7 @@ class Fingerprint:
         name: str = "fingerprint",
     ) -> "Fingerprint":
         try:
-            probes = [Probe(*_decode(probe)) for probe in json.loads(arrays[name].tobytes())]
+            probes = [Probe(*decode(probe)) for probe in json.loads(arrays[name].tobytes())]
         except ValueError as error:
             raise ValueError(f"The saved observations are damaged: {error}") from error
         if len(probes) > MAX_PROBES:
@@ -145,30 +146,3 @@ def same_action(first: Any, second: Any, exactly: bool = False) -> bool:
         # A network's last digits vary between machines.
         return bool(np.allclose(first, second, rtol=1e-3, atol=1e-4))
     return bool(np.array_equal(first, second))
-
-
-def _encode(value: Any) -> Any:
-    """Return an element of any space in plain values, from which `_decode` needs no space to rebuild it."""
-    if isinstance(value, np.ndarray):
-        return ["array", value.tolist(), str(value.dtype)]
-    if isinstance(value, dict):
-        return ["dict", [[name, _encode(part)] for name, part in value.items()]]
-    if isinstance(value, tuple | list):
-        return [
-            "graph" if isinstance(value, spaces.GraphInstance) else "tuple",
-            [_encode(part) for part in value],
-        ]
-    return value.item() if isinstance(value, np.generic) else value
-
-
-def _decode(data: Any) -> Any:
-    match data:
-        case ["array", values, dtype] if np.dtype(dtype).kind in "biuf":
-            return np.array(values, dtype=dtype)
-        case ["dict", parts]:
-            return {name: _decode(part) for name, part in parts}
-        case ["tuple", parts]:
-            return tuple(map(_decode, parts))
-        case ["graph", parts]:
-            return spaces.GraphInstance(*map(_decode, parts))
-    return data

@@ -1,7 +1,9 @@
-"""Repair a broken policy with a few rules. `loop.py` shows the whole method."""
+"""`repair`. `race.py` shows the whole method, `session.py` its interface, and `verifier.py` the verdicts."""
 
-from gym_restructure.repairing.loop import repair
-from gym_restructure.repairing.policy import PatchedPolicy
-from gym_restructure.repairing.result import RepairResult, SuccessRate
+from gym_restructure.repairing.driver import repair, resume
+from gym_restructure.repairing.estimates import MeanReturn, SuccessRate
+from gym_restructure.repairing.requests import Request
+from gym_restructure.repairing.result import RepairResult
+from gym_restructure.repairing.session import RepairSession
 
-__all__ = ["PatchedPolicy", "RepairResult", "SuccessRate", "repair"]
+__all__ = ["MeanReturn", "RepairResult", "RepairSession", "Request", "SuccessRate", "repair", "resume"]

@@ -117,7 +117,7 @@ def repair(run: Run, **settings: Any) -> None:
     run.notes.update(status=result.status, clauses=result.clauses, explanations=result.explanations)
     # The meter takes each unfinished episode for a failure, but `repair` also leaves those sure to succeed.
     run.failed_episodes = result.failed_episodes
-    if found := [steps for steps, policy in result.history if policy.patch == result.policy.patch]:
+    if found := [steps for steps, policy in result.history if policy.fix == result.policy.fix]:
         run.notes["found_at"] = found[0]
     run.watch(result.policy)
 

@@ -1,0 +1,177 @@
+"""What every kind of fix has in common: it stands between the env and the old policy."""
+
+import hashlib
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any, ClassVar, NamedTuple
+
+from gym_restructure.core.situations import Describer
+
+Memories = Sequence[Any]
+"""What a fix remembers of each episode. An entry is None at the episode's start, or if nothing is kept."""
+
+Inner = Callable[[Any], Any]
+"""The policy that a fix is put around. It maps a batch of observations to actions, and is called once."""
+
+
+class Steps(NamedTuple):
+    """One step in each of several episodes. Observations and actions of array spaces come stacked."""
+
+    describer: Describer
+    observations: Any
+    masks: Any = None
+    deterministic: bool = True
+
+    def mask(self, row: int) -> Any:
+        return None if self.masks is None else self.masks[row]
+
+
+class Statement(NamedTuple):
+    """One thing that a fix does, in words and, if it is a rule, in Prolog."""
+
+    words: str
+    clause: str | None = None
+
+
+class Fix(ABC):
+    """A change to what an old policy sees or does. Fixes are immutable, and equal if their data are."""
+
+    _kinds: ClassVar[dict[str, type["Fix"]]] = {}
+
+    def __init_subclass__(cls) -> None:
+        Fix._kinds[cls.__name__] = cls
+
+    @abstractmethod
+    def apply(self, steps: Steps, memories: Memories, inner: Inner) -> tuple[Any, Memories]:
+        """Return the actions, and the memories for the next step."""
+
+    @abstractmethod
+    def statements(self, describer: Describer) -> list[Statement]:
+        """Say what the fix does."""
+
+    @property
+    @abstractmethod
+    def size(self) -> int:
+        """How many numbers and names one has to read in it."""
+
+    @abstractmethod
+    def to_data(self) -> dict[str, Any]:
+        """Return the arguments of `from_data`, as plain values and arrays."""
+
+    @classmethod
+    @abstractmethod
+    def from_data(cls, data: Mapping[str, Any]) -> "Fix": ...
+
+    def check(self, describer: Describer) -> None:  # noqa: B027
+        """Refuse spaces that the fix does not fit."""
+
+    def is_vectorised(self, describer: Describer) -> bool:
+        """Whether a batch takes about as long as one step."""
+        return True
+
+    @property
+    def alters_observations(self) -> bool:
+        return False
+
+    @property
+    def has_memory(self) -> bool:
+        return False
+
+    @property
+    def parts(self) -> tuple["Fix", ...]:
+        return (self,)
+
+    def to_json(self) -> dict[str, Any]:
+        return {"kind": type(self).__name__, **self.to_data()}
+
+    @staticmethod
+    def from_json(data: Mapping[str, Any]) -> "Fix":
+        if data["kind"] not in Fix._kinds:
+            raise ValueError(f"Unknown kind of fix {data['kind']!r}.")
+        return Fix._kinds[data["kind"]].from_data(data)
+
+    @cached_property
+    def key(self) -> str:
+        return json.dumps(self.to_json(), default=lambda array: hashlib.sha256(array.tobytes()).hexdigest())
+
+    def __eq__(self, other: object) -> bool:
+        return self is other or (isinstance(other, Fix) and self.key == other.key)
+
+    def __hash__(self) -> int:
+        return hash(self.key)
+
+    def __bool__(self) -> bool:
+        return self.size > 0
+
+
+@dataclass(frozen=True, eq=False)
+class Chain(Fix):
+    """Fixes around one another. The first is next to the old policy, and the last has the last word."""
+
+    fixes: tuple[Fix, ...] = ()
+
+    def apply(self, steps: Steps, memories: Memories, inner: Inner) -> tuple[Any, Memories]:
+        blank = (None,) * len(self.fixes)
+        if self.has_memory:
+            kept = list(zip(*(memory or blank for memory in memories), strict=True))
+        else:
+            kept = [memories] * len(self.fixes)  # type: ignore[list-item]
+
+        def through(place: int, observations: Any) -> Any:
+            if place < 0:
+                return inner(observations)
+            seen = steps if observations is steps.observations else steps._replace(observations=observations)
+            actions, kept[place] = self.fixes[place].apply(seen, kept[place], partial(through, place - 1))  # type: ignore[call-overload]
+            return actions
+
+        actions = through(len(self.fixes) - 1, steps.observations)
+        return actions, list(zip(*kept, strict=True)) if self.has_memory else memories
+
+    def statements(self, describer: Describer) -> list[Statement]:
+        return [statement for fix in self.fixes for statement in fix.statements(describer)]
+
+    def check(self, describer: Describer) -> None:
+        for fix in self.fixes:
+            fix.check(describer)
+
+    def is_vectorised(self, describer: Describer) -> bool:
+        return all(fix.is_vectorised(describer) for fix in self.fixes)
+
+    @property
+    def size(self) -> int:
+        return sum(fix.size for fix in self.fixes)
+
+    @property
+    def alters_observations(self) -> bool:
+        return any(fix.alters_observations for fix in self.fixes)
+
+    @cached_property
+    def has_memory(self) -> bool:
+        return any(fix.has_memory for fix in self.fixes)
+
+    @property
+    def parts(self) -> tuple[Fix, ...]:
+        return self.fixes
+
+    def to_data(self) -> dict[str, Any]:
+        return {"fixes": [fix.to_json() for fix in self.fixes]}
+
+    @classmethod
+    def from_data(cls, data: Mapping[str, Any]) -> Fix:
+        return cls(tuple(map(Fix.from_json, data["fixes"])))
+
+
+NO_FIX: Fix = Chain()
+
+
+def chain(*fixes: Fix) -> Fix:
+    """Put fixes around one another, innermost first. Those that do nothing are left out."""
+    parts = tuple(_parts(fixes))
+    return parts[0] if len(parts) == 1 else Chain(parts)
+
+
+def _parts(fixes: Sequence[Fix]) -> Iterator[Fix]:
+    return (part for fix in fixes for part in fix.parts if part)

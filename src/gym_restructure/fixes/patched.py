@@ -1,0 +1,181 @@
+"""The repaired policy, and its file."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from gym_restructure.core.episodes import kept_observation
+from gym_restructure.core.policies import Mask
+from gym_restructure.core.situations import Describer
+from gym_restructure.descriptions import Description, Features
+from gym_restructure.fixes.fix import Fix, Steps, chain
+from gym_restructure.fixes.limits import Forbid, Limits
+from gym_restructure.fixes.policy import FixedPolicy
+from gym_restructure.fixes.residual import Residual
+from gym_restructure.fixes.rules import Rules, Table
+from gym_restructure.io.archive import Archive, PathLike, pack_arrays, unpack_arrays, write_archive
+from gym_restructure.io.fingerprint import Fingerprint
+from gym_restructure.prolog.parser import parse_clauses
+from gym_restructure.prolog.terms import signature
+
+FEW_PROBES = 32
+
+
+class PatchedPolicy(FixedPolicy):
+    """An old policy with a fix. Wherever the fix does not apply, the action is exactly the old policy's.
+
+    It has SB3's `predict`. `repair` makes one, and so does `from_prolog`.
+
+    Args:
+        old_policy: Anything with SB3's `predict`, or a callable `obs -> action`.
+        fix: What to put around it.
+        describer: The spaces, and the features that the fix reads.
+        seen: Observations with their masks, on which a saved file recognises the old policy.
+        limits: What actions must keep to.
+    """
+
+    def __init__(
+        self,
+        old_policy: Any,
+        fix: Fix,
+        describer: Describer,
+        seen: Iterable[tuple[Any, Mask | None]] = (),
+        limits: Limits | None = None,
+    ) -> None:
+        super().__init__(old_policy, fix, describer, limits)
+        self._seen = list(seen)
+
+    @classmethod
+    def from_prolog(
+        cls,
+        text: str,
+        old_policy: Any,
+        env: gym.Env[Any, Any],
+        features: Description | Features | None = None,
+    ) -> "PatchedPolicy":
+        """Apply rules that were written or edited by hand.
+
+        Args:
+            text: Rules for `instead(S, Action)`, and any that they call.
+            old_policy: The policy to put them around.
+            env: Gives the spaces, and its description if it has one.
+            features: What the rules read, as in `repair`.
+
+        Example:
+            >>> lake = gym.make("FrozenLake-v1")
+            >>> policy = PatchedPolicy.from_prolog("instead(S,1) :- obs(S,2).", lambda obs: 2, lake)
+            >>> policy.predict(1)[0], policy.predict(2)[0]
+            (2, 1)
+        """
+        clauses = tuple(parse_clauses(text))
+        if clauses and not any(signature(clause.head) == ("instead", 2) for clause in clauses):
+            raise ValueError(f"No rule for instead(S, Action) in {text!r}.")
+        return cls(old_policy, chain(Rules(clauses)), Describer.for_env(env, features))
+
+    def transfer(self, old_policy: Any, env: gym.Env[Any, Any]) -> "PatchedPolicy":
+        """Put the same fix, unverified, on another policy. A table of states is left behind.
+
+        Args:
+            old_policy: The other policy.
+            env: A world of the same kind, such as one with more blocks.
+        """
+        describer = Describer.for_env(env)
+        if not (self.describer.is_relational and describer.is_relational):
+            describer = Describer(env.observation_space, env.action_space, self.describer.features)
+        fix = chain(*(part for part in self.fix.parts if not isinstance(part, Table)))
+        return PatchedPolicy(old_policy, fix, describer, limits=self.limits)
+
+    def to_prolog(self) -> str:
+        """Return the fix's rules, as text that `from_prolog` reads. Its other parts are comments."""
+        lines = []
+        for part in self.fix.parts:
+            for words, clause in part.statements(self.describer):
+                lines.append(str(clause) if isinstance(part, Rules) else "% " + " ".join(words.split()))
+        return "\n".join(lines)
+
+    def _notice(self, steps: Steps) -> None:
+        # Rules written by hand come with no states to know the old policy by.
+        for row in range(min(FEW_PROBES - len(self._seen), len(steps.observations))):
+            self._seen.append((kept_observation(steps.observations[row]), steps.mask(row)))
+
+    def save(self, path: PathLike) -> None:
+        """Write the fix, and a fingerprint of the old policy. `gr.load(path, old_policy)` reads it back.
+
+        If the old policy was itself repaired, the file holds its fixes too.
+
+        Args:
+            path: Where to write. Without a suffix it gets `.zip`.
+        """
+        layers: list[dict[str, Any]] = []
+        arrays: dict[str, Any] = {}
+        policy = self
+        while isinstance(policy, PatchedPolicy):
+            observations, masks = zip(*self._seen, strict=True) if self._seen else ((), ())
+            spaces = self.observation_space, self.action_space
+            arrays |= Fingerprint.take(policy.old_policy, *spaces, observations, masks).to_arrays(
+                f"old{len(layers)}"
+            )
+            layers.append(
+                {
+                    "fix": policy.fix.to_json(),
+                    "describer": policy.describer.to_json(),
+                    "limits": policy.limits.to_json(),
+                }
+            )
+            policy = policy.old_policy
+        write_archive(path, Archive("PatchedPolicy", {"layers": pack_arrays(layers, arrays)}, arrays))
+
+    @classmethod
+    def from_archive(
+        cls,
+        archive: Archive,
+        old_policy: Any,
+        features: Description | Features | None = None,
+        forbid: Forbid | None = None,
+    ) -> "PatchedPolicy":
+        """Rebuild the fixes that `old_policy` does not have yet, innermost first."""
+        archive = archive if "layers" in archive.data else _from_version_1(archive)
+        layers = unpack_arrays(archive.data["layers"], archive.arrays)
+        fixes = [Fix.from_json(layer["fix"]) for layer in layers]
+        has_fix = isinstance(old_policy, PatchedPolicy) and old_policy.fix in fixes[1:]
+        count = fixes.index(old_policy.fix, 1) if has_fix else len(fixes)
+        needs_features = [_needs_features(layer["describer"]) for layer in layers[:count]]
+        describers = [
+            Describer.from_json(layer["describer"], features if needs or not any(needs_features) else None)
+            for layer, needs in zip(layers, needs_features, strict=False)
+        ]
+        spaces = describers[0].observation_space, describers[0].action_space
+        fingerprint = Fingerprint.from_arrays(archive.arrays, *spaces, f"old{count - 1}")
+        fingerprint.check(old_policy)
+        seen = [(probe.observation, probe.mask) for probe in fingerprint.probes]
+        for place in reversed(range(count)):
+            old_policy = cls(
+                old_policy,
+                fixes[place],
+                describers[place],
+                seen,
+                Limits.from_json(layers[place]["limits"], forbid),
+            )
+        policy: PatchedPolicy = old_policy
+        return policy
+
+
+def _needs_features(describer: dict[str, Any]) -> bool:
+    return describer["features"] != "components" and describer["recipe"] is None
+
+
+def _from_version_1(archive: Archive) -> Archive:
+    """Format 1 held one fix: rules, a table that overruled them, and a linear policy behind them."""
+    data, learner = archive.data, None
+    if data["linear"]:
+        names, weights = tuple(data["linear"]["names"]), np.array(data["linear"]["weights"], dtype=float)
+        if data["describer"]["action_space"]["kind"] == "Box":
+            weights[:, len(names) : -1] -= np.eye(len(weights))
+        learner = Residual(names, weights)
+    fix = chain(
+        Rules(tuple(parse_clauses(data["rules"])), learner), Table(dict(archive.arrays["table"].tolist()))
+    )
+    layers = [{"fix": fix.to_json(), "describer": data["describer"], "limits": Limits().to_json()}]
+    return Archive(archive.kind, {"layers": layers}, {"old0": archive.arrays["fingerprint"]})

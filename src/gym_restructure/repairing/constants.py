@@ -1,0 +1,56 @@
+"""Every setting of `repair`'s search. None bears on whether a verdict is true: see `verifier.py` for that."""
+
+from gym_restructure import ilp
+
+# The race.
+MEASURING_SHARE = 0.25
+"""The steps that measuring imperfect fixes gets, for each step of the proposer whose turn it would be."""
+RESERVE = 0.25
+"""The largest share of the budget that is kept back for choosing among imperfect fixes."""
+PATIENCE, GRACE_STEPS = 2.5, 5000
+"""The search ends after this many times the steps at which it last improved, and some more."""
+MARKED_GAIN = 0.03
+"""A relative gain below this is no improvement."""
+SIZE_COST = 0.1
+"""The share of its gain that a large fix gives up to one of a single term. One of two terms gives up half."""
+
+# Judging a fix.
+PRIOR_EPISODES, INHERITED_EPISODES = 2.0, 20.0
+"""For how many episodes a prediction counts, and at most the record of a fix that it supersedes."""
+SCREENING_EPISODES = 2
+"""A fix's first episodes may be given up in a loop, and are no part of its test."""
+RUN_STEPS, RUN_EPISODES, LEAST_EPISODES, LEAST_RETURNS = 1000, 35, 8, 3
+"""An imperfect fix is known well after so many steps or episodes, and no fewer than the last two."""
+DOUBT_FACTOR = 4
+"""It gets this many times as many while its gain over the old policy is in doubt."""
+EPISODES_A_TERM = 10
+"""Where episodes are cheap, a verified fix gets this many for each of its terms."""
+NO_SIGN_OF_GAIN = 0.15
+"""With a higher p-value after `LEAST_EPISODES`, a fix is not handed over."""
+MOST_REFUSALS = 25
+"""A session ends after this many refused requests in a row."""
+COMPARING_SHARE = 0.15
+"""The steps spent on the old policy from a verified fix's starts, as a share of the fix's."""
+MAX_HARM, OFTEN_FAILS = 0.01, 0.8
+"""The share of working starts that a fix may lose, and the success rate below which it may lose none."""
+LOOP_VISITS = 3
+
+# Corrections.
+CORRECTION_SCALES = (1.0, 0.3, 2.0)
+LARGEST_AMOUNT = 8
+SHORT_EPISODES, SHORTEST_EPISODE = 16, 50
+"""Where the first steps tell enough, this many short episodes make a whole one. The second is in steps."""
+MAX_REWIRED, MAX_CORRECTED = 12, 512
+"""The most actions that are swapped, and the most components of an observation that are corrected."""
+CONDITIONED_FIXES, CONDITION_ROUNDS = 2, 12
+CONDITIONS = ilp.Settings(noise=None, min_confidence=0.8, ungeneralised="drop", max_rules=2, nodes=300)
+
+# The linear residual.
+RESIDUAL_EPISODES, REAL_RESIDUAL_STEP = 100, 0.3
+MAX_RESIDUAL_WEIGHTS, FULL_COVARIANCE = 10_000, 150
+"""With more weights than the second, CMA-ES adapts only their variances."""
+
+# The search in a regression model. Work is counted in simulated steps, about two million a second.
+MODEL_WORK, MOST_WORK, LEAST_WORK = (24e6, 12e6), 10e6, 3e5
+"""For the first model and the second in all, and at most and at least for one search."""
+PROBE_STEPS, SCOUTING_STEPS, STARTS = 120, 300, 200

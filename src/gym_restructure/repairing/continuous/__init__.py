@@ -1,1 +1,0 @@
-"""Strategies for envs whose states do not recur: with a learned model, and without one."""

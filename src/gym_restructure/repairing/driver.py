@@ -1,0 +1,200 @@
+"""`repair`: runs a `RepairSession` in an env."""
+
+import sys
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import Any
+
+import gymnasium as gym
+
+from gym_restructure.core.episodes import Episode, Runner
+from gym_restructure.core.objectives import Success, spec_threshold
+from gym_restructure.core.policies import check_spaces
+from gym_restructure.descriptions import Description, Features, offered_description
+from gym_restructure.fixes.limits import Forbid
+from gym_restructure.io.archive import PathLike
+from gym_restructure.repairing.result import RepairResult
+from gym_restructure.repairing.session import RepairSession
+from gym_restructure.repairing.vector import as_vector_env, drive_in_parallel
+
+ENDLESS_STEPS = 1000
+"""A session of this many steps in which no episode ends is taken for an env with no time limit."""
+
+Progress = Callable[[int, str], None]
+
+
+def repair(
+    old_policy: Any,
+    env: Any = None,
+    budget: int = 20_000,
+    *,
+    success: Success | None = None,
+    level: float = 0.9,
+    target: float | None = None,
+    worst_return: float | None = None,
+    features: Description | Features | None = None,
+    env_before: gym.Env[Any, Any] | None = None,
+    episodes: Iterable[Episode] = (),
+    forbid: Forbid | None = None,
+    max_deviation: Any = None,
+    max_failures: int | None = None,
+    max_resets: int | None = None,
+    time_limit: float | None = None,
+    seed: int | None = None,
+    checkpoint: PathLike | None = None,
+    progress: Progress | None = None,
+) -> RepairResult:
+    """Find the smallest fix that makes a policy work in a changed env, and verify it there.
+
+    The env is a black box that is only reset and stepped. Any exception on the way, Ctrl-C included, reaches
+    the caller with the work so far as its attributes `result` and `session`.
+
+    Args:
+        old_policy: Anything with SB3's `predict`, or a callable `obs -> action`. It is never changed.
+        env: The changed env, or a vector of them, Gymnasium's or SB3's. Its episodes must end. With None,
+            the fix rests on `episodes` alone, and is unverified.
+        budget: The most real steps to take. Fewer are taken once the evidence suffices.
+        success: Judges a finished `Episode`. By default `info["is_success"]` or `info["success"]` does. With
+            none of these, the mean return is raised.
+        level: The success rate to reach.
+        target: The mean return to reach, in place of a success rate. With no test of success, the default is
+            the old policy's return in `env_before` less a tenth, else the spec's `reward_threshold`.
+        worst_return: The least that an episode can return. With it, a verdict on the return assumes nothing.
+        features: What rules may speak of: a callable `obs -> {name: value}`, or a relational `Description`.
+            By default the env's own description, else each component of the observation.
+        env_before: The env that the policy was trained in. The change is diagnosed, and fixes are sought in a
+            twin, whose steps are free.
+        episodes: Logs of the changed env, as `read_episodes` gives. They guide, but verify nothing.
+        forbid: A callable `(obs, action) -> bool` for actions that must never be taken.
+        max_deviation: How far a continuous action may ever lie from the old policy's.
+        max_failures: Stop at this many failed episodes.
+        max_resets: Stop at this many resets.
+        time_limit: Stop after this many seconds.
+        seed: Makes the result repeatable.
+        checkpoint: A file in which to keep the session up to date, for `gr.load` and `resume`.
+        progress: Called after each episode with the steps so far and what is being done.
+
+    Example:
+        >>> lake = gym.make("FrozenLake-v1", desc=["SH", "FG"], is_slippery=False)
+        >>> repair(lambda obs: 2, lake, seed=0).explanations
+        ['When obs is 0: take action 1 instead.']
+    """
+    episodes = list(episodes)
+    new_session = partial(
+        RepairSession,
+        old_policy,
+        budget=0 if env is None else budget,
+        success=success,
+        level=level,
+        target=target,
+        worst_return=worst_return,
+        features=features,
+        env_before=env_before,
+        episodes=episodes,
+        forbid=forbid,
+        max_deviation=max_deviation,
+        max_failures=max_failures,
+        max_resets=max_resets,
+        time_limit=time_limit,
+        seed=seed,
+    )
+    if env is None:
+        source = old_policy if env_before is None else env_before
+        if not episodes or not hasattr(source, "observation_space"):
+            raise ValueError(
+                "Without an env, pass episodes=, and env_before= or a policy that knows its spaces."
+            )
+        session = new_session(source.observation_space, source.action_space)
+        session.ask()
+        return session.result()
+    if (vector := as_vector_env(env, old_policy)) is not None:
+        session = new_session(*vector.spaces, reward_threshold=vector.reward_threshold)
+        return resume(session, env, checkpoint=checkpoint, progress=progress)
+    runner = Runner(env)
+
+    def open_session() -> RepairSession:
+        return new_session(
+            env.observation_space,
+            env.action_space,
+            features=offered_description(env) if features is None else features,
+            reward_threshold=spec_threshold(env),
+            max_episode_steps=env.spec.max_episode_steps if env.spec else None,
+        )
+
+    # An env that was configured after it was made may take its true spaces only at its next reset.
+    try:
+        check_spaces(old_policy, env.observation_space, env.action_space)
+    except ValueError:
+        runner.start()
+    try:
+        return _run(open_session(), runner, checkpoint, progress)
+    except _SpacesChanged:
+        return _run(open_session(), runner, checkpoint, progress)
+
+
+def resume(
+    session: RepairSession, env: Any, *, checkpoint: PathLike | None = None, progress: Progress | None = None
+) -> RepairResult:
+    """Run a session in an env to its end, as `repair` does.
+
+    Args:
+        session: A new one, one from `gr.load`, or the `session` of an exception that `repair` raised.
+        env: The changed env, or a vector of them.
+        checkpoint: A file in which to keep the session up to date.
+        progress: Called after each episode with the steps so far and what is being done.
+    """
+    vector = as_vector_env(env, session.old_policy)
+    return _run(session, Runner(env) if vector is None else vector, checkpoint, progress)
+
+
+class _SpacesChanged(ValueError):
+    pass
+
+
+def _run(
+    session: RepairSession, env: Any, checkpoint: PathLike | None, progress: Progress | None
+) -> RepairResult:
+    if checkpoint is not None:
+        session.save(checkpoint, keep_saving=True)
+    drive = _drive if isinstance(env, Runner) else drive_in_parallel
+    try:
+        drive(session, env, progress or (lambda steps, purpose: None))
+    except BaseException as error:
+        if session.steps:
+            vars(error).update(result=session.result(), session=session)
+            if sys.version_info >= (3, 11):
+                error.add_note("The repair so far is this exception's .result, and .session can be resumed.")
+        raise
+    result = session.result()
+    if checkpoint is not None:
+        session.save(checkpoint)
+    if result.env_steps >= max(session.budget, ENDLESS_STEPS) and not session.has_seen_an_end:
+        raise ValueError(
+            f"No episode ended within the budget of {session.budget:,} steps: give the env a time limit, "
+            "with gym.make(..., max_episode_steps=...), or raise the budget."
+        )
+    return result
+
+
+def _drive(session: RepairSession, runner: Runner, progress: Progress) -> None:
+    env = runner.env
+    spaces = env.observation_space, env.action_space
+    if runner.resets:
+        session.lose(0, runner.resets)
+    while (request := session.ask()) is not None:
+        steps, runner.budget = runner.steps, runner.steps + request.max_steps
+        try:
+            observation = runner.start(request.seed)
+            if not session.steps and spaces != (env.observation_space, env.action_space):
+                raise _SpacesChanged("The env's spaces change when it is reset.")
+            episode = runner.play(
+                request.policy,
+                request.seed,
+                observation=observation,
+                after_step=lambda episode: request.may_stop(episode) or session.is_out_of_time,
+            )
+        except BaseException:
+            session.lose(runner.steps - steps)
+            raise
+        session.tell(episode)
+        progress(session.steps, request.purpose)

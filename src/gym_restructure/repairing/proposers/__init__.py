@@ -1,0 +1,23 @@
+"""The proposers. Each reads the log, and asks for episodes or puts fixes forward: see `protocol.py`."""
+
+from collections.abc import Callable
+
+from gym_restructure.repairing.log import Log
+from gym_restructure.repairing.proposers.corrections import correct
+from gym_restructure.repairing.proposers.detours import try_detours
+from gym_restructure.repairing.proposers.exploration import explore
+from gym_restructure.repairing.proposers.model_search import search_in_a_model
+from gym_restructure.repairing.proposers.residual import train_residual
+from gym_restructure.repairing.proposers.substitution import substitute
+from gym_restructure.repairing.proposers.variation import vary_rules
+from gym_restructure.repairing.protocol import Proposer
+
+PROPOSERS: dict[str, Callable[[Log], Proposer]] = {
+    "rules from exploring": explore,
+    "rules from a learned model": search_in_a_model,
+    "corrections": correct,
+    "single changes of action": substitute,
+    "rules from detours": try_detours,
+    "variations of rules": vary_rules,
+    "a linear residual": train_residual,
+}

@@ -1,0 +1,79 @@
+"""What a proposer may say. It is a generator, and never steps the real env itself."""
+
+from collections.abc import Callable, Generator
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeVar
+
+from gym_restructure.core.policies import Mask
+from gym_restructure.fixes import NO_FIX, Fix
+from gym_restructure.repairing.log import Trial
+
+Choose = Callable[[Any, Any, Mask | None], Any]
+"""Picks an action, given the observation, the action that the fix would take, and the mask."""
+
+
+@dataclass(eq=False)
+class Play:
+    """Asks for an episode. Yield a list of these, and get back their trials.
+
+    Attributes:
+        purpose: Why, in words for the user.
+        fix: What to put around the old policy.
+        explore: Has the last word on each action.
+        seed: The start to replay. None draws a fresh one.
+        max_steps: Where to cut the episode short.
+        stops_in_loops: Give the episode up once it goes round in a circle that it cannot leave.
+        learns_online: Count each step in the graph at once, for `explore` to plan with.
+        on_trial: Is told the trial, even if the session ends with it.
+    """
+
+    purpose: str
+    fix: Fix = NO_FIX
+    explore: Choose | None = None
+    seed: int | None = None
+    max_steps: int | None = None
+    stops_in_loops: bool = False
+    learns_online: bool = False
+    on_trial: Callable[[Trial], None] | None = None
+
+
+class Proposal(NamedTuple):
+    """Puts a fix forward. It is played until it falls short, and its `Candidate` comes back.
+
+    Attributes:
+        predicted: The mean score that a model or short episodes promise. It is never evidence.
+        supersedes: It rests on all that the proposer's last fix did and more, so is presumed no worse.
+        unfixed: What the same model predicts of the old policy, in case that has not been played yet.
+    """
+
+    fix: Fix
+    predicted: float | None = None
+    supersedes: bool = False
+    unfixed: float | None = None
+
+
+class Quote(NamedTuple):
+    """Says how many steps it needs before it can propose anything. Cheaper proposers go first."""
+
+    steps: float
+
+
+class Idle:
+    """Says that it does not suit the env as it looks so far. It is asked again later."""
+
+
+Result = TypeVar("Result")
+Task = Generator[Any, Any, Result]
+Proposer = Task[None]
+
+
+def play(request: Play) -> Task[Trial]:
+    """Ask for one episode: `trial = yield from play(...)`."""
+    (trial,) = yield [request]
+    assert isinstance(trial, Trial)
+    return trial
+
+
+def idle_until(condition: Callable[[], bool]) -> Task[None]:
+    while not condition():
+        yield Idle()

@@ -1,0 +1,208 @@
+"""The method of `repair`: observe the old policy, let the proposers compete for real steps, and verify.
+
+There is one rule. Each proposer bids the steps that it has used since it last made the best fix better, plus
+those it says it needs next, and the lowest bid gets the next episode. Measuring the best fix bids likewise.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from gym_restructure.core.episodes import Episode
+from gym_restructure.repairing import constants
+from gym_restructure.repairing.candidates import Candidate
+from gym_restructure.repairing.log import Log, Trial
+from gym_restructure.repairing.protocol import Idle, Play, Proposal, Proposer, Quote, Task
+from gym_restructure.repairing.requests import EpisodePolicy
+from gym_restructure.repairing.verifier import Verifier
+
+
+@dataclass(eq=False)
+class _Bidder:
+    name: str
+    proposer: Proposer
+    reply: Any = None
+    spent: float = 0.0
+    quoted: float = 0.0
+    wakes_at: float = 0.0
+
+    @property
+    def bid(self) -> float:
+        return max(self.spent, self.quoted)
+
+
+class Race:
+    def __init__(
+        self, log: Log, verifier: Verifier, proposers: Mapping[str, Callable[[Log], Proposer]]
+    ) -> None:
+        self.log, self.verifier = log, verifier
+        self.steps_by_proposer: Counter[str] = Counter()
+        self.ending = ""
+        """Why the search ended, unless the goal was shown."""
+        self._bidders = [_Bidder(name, start(log)) for name, start in proposers.items()]
+        self._measuring_steps = 0
+        self._playing = verifier.old
+
+    def run(self) -> Task[None]:
+        """Yield each batch of episodes to play, and take their trials."""
+        verifier = self.verifier
+        if not verifier.old.episodes or verifier.is_on_track(verifier.old):
+            yield from self._challenge(verifier.old)
+        while self.log.may_seem_to_recur or not verifier.old.whole_trials:
+            yield from self._play(verifier.old)
+        while self._winner is None and not (ending := self._reason_to_stop()):
+            yield from self._next_turn()
+        if self._winner is None:
+            self.ending = ending
+            yield from self._settle()
+        if (winner := self._winner) is not None and winner.fix:
+            yield from self._compare(winner)
+
+    def add_logged(self, episode: Episode, succeeded: bool | None = None) -> Trial:
+        """Take in an episode that nobody asked for. It guides the search, and goes into no test."""
+        log, objective = self.log, self.log.objective
+        objective.notice(episode)
+        if succeeded is None:
+            succeeded = episode.finished and objective.knows_success and objective.succeeded(episode)
+        trial = EpisodePolicy(log, Play(""), log.old).trial(episode, succeeded)
+        log.add(trial)
+        if trial.fix is not None and episode.finished:
+            self.verifier.add(self.verifier.old, trial, is_fresh=False)
+        return trial
+
+    def run_without_an_env(self) -> None:
+        """Take what each proposer has to offer before it first needs a real episode."""
+        for bidder in self._bidders:
+            with suppress(StopIteration):
+                while isinstance(message := next(bidder.proposer), Quote | Proposal):
+                    if isinstance(message, Proposal):
+                        self.verifier.enter(message, bidder.name)
+                        break
+
+    @property
+    def _winner(self) -> Candidate | None:
+        return next(filter(self.verifier.is_proven, self.verifier.candidates.values()), None)
+
+    def _next_turn(self) -> Task[None]:
+        log, verifier = self.log, self.verifier
+        awake = [each for each in self._bidders if each.wakes_at <= log.steps]
+        bidder = min(awake, key=lambda each: each.bid, default=None)
+        measuring = (self._measuring_steps + log.usual_length) / constants.MEASURING_SHARE
+        began = log.steps
+        if bidder is None:
+            self._bidders.clear()
+        elif measuring < min(bidder.bid, self.steps_by_proposer.total()) and (best := self._most_promising()):
+            yield from self._measure(best)
+            self._measuring_steps += log.steps - began
+        else:
+            improved_at = verifier.improved_at
+            yield from self._advance(bidder)
+            self.steps_by_proposer[bidder.name] += log.steps - began
+            bidder.spent += log.steps - began
+            if verifier.improved_at > improved_at and verifier.leader.proposer == bidder.name:
+                bidder.spent = bidder.quoted = 0
+
+    def _advance(self, bidder: _Bidder) -> Task[None]:
+        reply, bidder.reply = bidder.reply, None
+        try:
+            message = bidder.proposer.send(reply)
+        except StopIteration:
+            self._bidders.remove(bidder)
+            return
+        match message:
+            case Quote(steps):
+                bidder.quoted = bidder.spent + steps
+            case Idle():
+                bidder.wakes_at = 1.1 * self.log.steps + 1
+            case Proposal():
+                bidder.reply = self.verifier.enter(message, bidder.name)
+                yield from self._challenge(bidder.reply)
+            case _:
+                bidder.reply = yield message
+
+    def _play(self, candidate: Candidate) -> Task[None]:
+        self._playing = candidate
+        yield [self.verifier.request(candidate)]
+
+    def spare(self) -> Play:
+        """For an env that would stand idle: more evidence on a fix that is on track, or the best."""
+        verifier = self.verifier
+        return verifier.request(self._playing if verifier.is_on_track(self._playing) else verifier.leader)
+
+    def _challenge(self, candidate: Candidate) -> Task[None]:
+        """Play a candidate until it falls short, which gives the proposers a counterexample, or is proven."""
+        yield from self._play(candidate)
+        while self.verifier.is_on_track(candidate) and not self.verifier.is_proven(candidate):
+            yield from self._play(candidate)
+
+    def _most_promising(self) -> Candidate | None:
+        """The candidate with the highest upper bound. The old policy is one while it may be at the goal."""
+        verifier, goal = self.verifier, self.log.objective.goal
+
+        def hope(candidate: Candidate) -> float:
+            return verifier.estimate(candidate) + verifier.error(candidate)
+
+        is_old_in = goal is not None and hope(verifier.old) >= goal
+        return max([*verifier.contenders(), *[verifier.old] * is_old_in], key=hope, default=None)
+
+    def _measure(self, candidate: Candidate) -> Task[None]:
+        """Play the episode that tells most about whether to hand `candidate` over."""
+        verifier, old = self.verifier, self.verifier.old
+        if verifier.can_pair and candidate.unpaired:
+            yield [verifier.pairing(candidate)]
+        elif old.episodes < candidate.episodes and not verifier.improves(candidate):
+            yield from self._play(old)
+        else:
+            yield from self._challenge(candidate)
+
+    def _enough_episodes(self, candidate: Candidate) -> float:
+        least = constants.LEAST_EPISODES if self.log.objective.is_success else constants.LEAST_RETURNS
+        return min(max(constants.RUN_STEPS / candidate.mean_length, least), constants.RUN_EPISODES)
+
+    def _reason_to_stop(self) -> str:
+        log, verifier = self.log, self.verifier
+        if not self._bidders:
+            return "Every kind of fix that suits this env has been tried."
+        settling = self._enough_episodes(verifier.old) * verifier.old.mean_length
+        # The more fixes there are to choose from, the more steps are kept back for choosing.
+        reserve = min(2 * settling * len(verifier.candidates) ** 0.25, constants.RESERVE * log.budget)
+        if log.steps >= log.budget - reserve and verifier.leader.fix:
+            return "The budget ran out."
+        grace = max(10 * settling, min(log.budget / 4, constants.GRACE_STEPS))
+        if (
+            verifier.improves(verifier.leader)
+            and log.steps > constants.PATIENCE * verifier.improved_at + grace
+        ):
+            return "The search ended early because it had stopped improving."
+        return ""
+
+    def _settle(self) -> Task[None]:
+        """Play whichever looks best, until its goal is shown, or is out of reach and its gain is known."""
+        log, verifier = self.log, self.verifier
+        while self._winner is None and (best := self._most_promising()):
+            enough = self._enough_episodes(best)
+            is_in_doubt = not verifier.improves(best) and best.episodes < constants.DOUBT_FACTOR * enough
+            is_in_reach = verifier.steps_needed(best) < log.budget - log.steps
+            is_unpaired = verifier.can_pair and best.unpaired
+            if not (best.episodes < enough or is_in_doubt or is_in_reach or is_unpaired):
+                return
+            yield from self._measure(best)
+
+    def _compare(self, winner: Candidate) -> Task[None]:
+        """Play the old policy from the winner's starts: a few, and more if it may not be broken at all."""
+        log, verifier, old = self.log, self.verifier, self.verifier.old
+        until = log.steps + constants.COMPARING_SHARE * winner.steps
+        for trial in winner.trials:
+            seed = trial.episode.seed if log.replays else None
+            if (known := verifier.old_by_seed.get(seed) if log.replays else None) is not None:
+                verifier.add(old, known, is_fresh=False)
+            elif log.steps + old.mean_length <= until or not verifier.improves(winner):
+                yield [verifier.request(old, seed)]
+            else:
+                break
+        while not (verifier.improves(winner) or verifier.is_proven(old)):
+            if verifier.steps_needed(old) > log.budget - log.steps:
+                break
+            yield from self._play(old)

@@ -1,0 +1,273 @@
+"""Judging fixes on whole real episodes: which is best, whether it harms, and whether the goal is shown."""
+
+import math
+from functools import partial
+
+from scipy import special, stats
+
+from gym_restructure.fixes import NO_FIX
+from gym_restructure.repairing import constants
+from gym_restructure.repairing.betting import BettingTest
+from gym_restructure.repairing.candidates import Candidate
+from gym_restructure.repairing.log import Log, Trial
+from gym_restructure.repairing.protocol import Play, Proposal
+
+ALPHA = 0.05
+"""The chance that a session makes a false claim about the goal."""
+
+
+class Verifier:
+    """The error rate is shared out in advance: a third to the old policy's test, and 2 / (3 k (k + 1)) to the
+    k-th fix that is tested. These sum to 1, and a test counts only the episodes played after it began."""
+
+    def __init__(self, log: Log, worst_return: float | None = None) -> None:
+        self.log, self.objective = log, log.objective
+        self.old = Candidate(NO_FIX)
+        self.candidates = {NO_FIX: self.old}
+        self.leader = self.old
+        """The best so far, by its record and what was predicted of it."""
+        self.history: list[tuple[int, Candidate]] = []
+        self.improved_at = 0
+        """The step at which the leader last became markedly better."""
+        self.old_by_seed: dict[int | None, Trial] = {}
+        self._worst_return = worst_return
+        self._lowest = math.inf
+        self._record = -math.inf
+        self._tests = 0
+        self._latest: dict[str, Candidate] = {}
+        self._measure = self.objective.is_success, self.objective.goal
+
+    def enter(self, proposal: Proposal, proposer: str) -> Candidate:
+        """Return the candidate for a proposal. One that was made before keeps its record."""
+        fix = proposal.fix or NO_FIX
+        if proposal.unfixed is not None:
+            self.old.prior = proposal.unfixed
+        if fix not in self.candidates:
+            candidate = self.candidates[fix] = Candidate(fix, proposer, None, constants.PRIOR_EPISODES)
+            if proposal.predicted is not None:
+                candidate.prior = (proposal.predicted + self.estimate(self.old)) / 2
+            if proposal.supersedes and (last := self._latest.get(proposer)):
+                candidate.prior = max(self.estimate(last), candidate.prior or -math.inf) + 1e-6
+                candidate.prior_weight = min(last.prior_weight + last.episodes, constants.INHERITED_EPISODES)
+            self._latest[proposer] = candidate
+            self._update_leader()
+        return self.candidates[fix]
+
+    def request(self, candidate: Candidate, seed: int | None = None) -> Play:
+        """Ask for one more episode of a candidate. It gets its test once its record reaches the goal."""
+        goal = self.objective.goal
+        is_screened = (
+            candidate.episodes >= constants.SCREENING_EPISODES or candidate.steps >= constants.RUN_STEPS
+        )
+        if (
+            candidate.test is None
+            and goal is not None
+            and candidate.fix
+            and is_screened
+            and candidate.mean >= goal
+        ):
+            self._tests += 1
+            candidate.test = BettingTest(goal, ALPHA * 2 / (3 * self._tests * (self._tests + 1)))
+        if not candidate.fix:
+            purpose = "Measuring the old policy"
+        else:
+            purpose = "Verifying a fix" if candidate.test else "Trying a fix"
+        may_stop = (
+            bool(candidate.fix) and candidate.episodes < constants.SCREENING_EPISODES and not candidate.test
+        )
+        return Play(
+            purpose,
+            candidate.fix,
+            seed=seed,
+            stops_in_loops=may_stop,
+            on_trial=partial(self.add, candidate, is_fresh=seed is None),
+        )
+
+    def add(self, candidate: Candidate, trial: Trial, is_fresh: bool = True) -> None:
+        """Count an episode. One that was cut short, or not played as asked, gets the worst score.
+
+        Only a fresh start goes into the test: what another policy did from the others is already known.
+        """
+        episode, objective = trial.episode, self.objective
+        if not len(episode):
+            candidate.is_refused = True
+            self._update_leader()
+            return
+        self._follow_objective()
+        if not candidate.fix and candidate.test is None and objective.goal is not None:
+            candidate.test = BettingTest(objective.goal, ALPHA / 3)
+        floor, counts = self.floor(candidate), episode.finished and trial.fix == candidate.fix
+        if objective.is_success:
+            score = float(counts and trial.succeeded)
+        else:
+            self._lowest = min(self._lowest, episode.total_reward)
+            score = episode.total_reward if counts else self._lowest
+        if candidate.test is not None and is_fresh:
+            candidate.test.add(score if counts else floor, floor)
+        candidate.add(trial, score)
+        if counts and not trial.changed_steps:
+            self.old_by_seed[episode.seed] = trial
+        elif not score and objective.is_success:
+            candidate.unpaired.append(trial)
+        self._update_leader()
+
+    def _follow_objective(self) -> None:
+        """A flag that is set only on success may first show late. Returns then give way to successes."""
+        measure = self.objective.is_success, self.objective.goal
+        if measure == self._measure:
+            return
+        self._measure, self._record = measure, -math.inf
+        for candidate in self.candidates.values():
+            trials = candidate.trials
+            vars(candidate).update(
+                vars(Candidate(candidate.fix, candidate.proposer, None, candidate.prior_weight))
+            )
+            for trial in trials:
+                candidate.add(trial, float(trial.succeeded))
+
+    def floor(self, candidate: Candidate) -> float:
+        """The worst score that the test allows for. No mean can be bounded without one.
+
+        Unless the user names it, it is the lowest return seen, and lies at least as far below the goal as the
+        goal lies from zero, and twice as far as the candidate's mean lies above it.
+        """
+        goal = self.objective.goal
+        if self.objective.is_success or goal is None:
+            return 0.0
+        if self._worst_return is not None:
+            return min(self._worst_return, self._lowest)
+        margin = candidate.mean - goal if candidate.episodes else 0.0
+        return min(self._lowest, goal - max(abs(goal), 2 * margin))
+
+    def is_shown(self, candidate: Candidate) -> bool:
+        return candidate.test is not None and candidate.test.is_shown and not self.harms(candidate)
+
+    def is_proven(self, candidate: Candidate) -> bool:
+        """Whether to stop: the goal is shown, and more episodes would cost much or tell little.
+
+        Each rule leaves room for a rare gap. And a floor that is only assumed may hide a rare, deep fall, so
+        a return is given as many episodes as a success rate would need.
+        """
+        if not self.is_shown(candidate):
+            return False
+        wanted = math.log(ALPHA / 3) / math.log(self.objective.level)
+        is_exact = self.objective.is_success or self._worst_return is not None
+        if not is_exact and candidate.episodes < wanted and candidate.steps < self.log.budget / 2:
+            return False
+        is_cheap = candidate.steps < min(constants.RUN_STEPS * 2, self.log.budget / 4)
+        return not (is_cheap and candidate.episodes < constants.EPISODES_A_TERM * candidate.fix.size)
+
+    def is_on_track(self, candidate: Candidate) -> bool:
+        """Whether nothing has gone wrong yet: no failure, or a mean return at the goal."""
+        goal = self.objective.goal
+        return (
+            goal is not None
+            and not candidate.is_refused
+            and candidate.mean >= (1 - 1e-9 if self.objective.is_success else goal)
+        )
+
+    def steps_needed(self, candidate: Candidate) -> float:
+        """About how many more steps would show the goal, going by the candidate's record."""
+        goal = self.objective.goal
+        if goal is None or not candidate.episodes or candidate.mean <= goal:
+            return math.inf
+        test = candidate.test or BettingTest(goal, ALPHA / 3)
+        return test.episodes_needed(candidate.scores[-500:], self.floor(candidate)) * candidate.mean_length
+
+    def estimate(self, candidate: Candidate) -> float:
+        """The mean score, drawn towards what was expected of it."""
+        old = self.old
+        usual = (
+            (old.mean * old.episodes + 0.5) / (old.episodes + 1) if self.objective.is_success else old.mean
+        )
+        if not old.episodes and old.prior is not None:
+            usual = old.prior
+        if candidate is old:
+            return usual
+        prior, weight = usual if candidate.prior is None else candidate.prior, candidate.prior_weight
+        return (candidate.mean * candidate.episodes + prior * weight) / (candidate.episodes + weight)
+
+    def error(self, candidate: Candidate) -> float:
+        """The standard error of `estimate`."""
+        if self.objective.is_success:
+            rate = min(max(self.estimate(candidate), 0.0), 1.0)
+            deviation = math.sqrt(rate * (1 - rate))
+        else:
+            # Until it has a spread of its own, the gap to the old policy stands in for one.
+            guess = max(self.old.deviation, abs(self.estimate(candidate) - self.old.mean))
+            deviation = math.sqrt((candidate.squared_deviations + guess**2) / max(candidate.episodes, 1))
+        return deviation / math.sqrt(max(candidate.episodes + candidate.prior_weight, 1))
+
+    def contenders(self) -> list[Candidate]:
+        """The harmless fixes that look better than the old policy, latest first."""
+        old, usual = self.old, self.estimate(self.old)
+        return [
+            each
+            for each in reversed(self.candidates.values())
+            if (each.mean > old.mean if each.episodes and old.episodes else self.estimate(each) > usual)
+            and not (each.is_refused or self.harms(each))
+        ]
+
+    def _update_leader(self) -> None:
+        def merit(candidate: Candidate) -> tuple[bool, float]:
+            # A mere prediction does not unseat a record. Of two that do about as well, the smaller wins.
+            has_record = candidate.episodes + candidate.prior_weight > constants.PRIOR_EPISODES
+            gain = self.estimate(candidate) - self.estimate(self.old)
+            return has_record, gain - abs(gain) * constants.SIZE_COST * (1 - 1 / max(candidate.fix.size, 1))
+
+        leader = max(self.contenders(), key=merit, default=self.old)
+        if leader is not self.leader:
+            self.leader = leader
+            self.history.append((self.log.steps, leader))
+        if leader.episodes:
+            if not self.objective.is_success:
+                self.log.return_to_beat = leader.mean + leader.deviation
+            gain = self.estimate(leader) - self.estimate(self.old)
+            if leader.fix and gain > self._record + constants.MARKED_GAIN * abs(gain):
+                self._record, self.improved_at = gain, self.log.steps
+
+    def chance_of_no_gain(self, candidate: Candidate) -> float:
+        """The one-sided p-value of a fix against the old policy: Fisher's exact test, or Welch's."""
+        old = self.old
+        if self.objective.is_success:
+            wins, old_wins = (round(each.mean * each.episodes) for each in (candidate, old))
+            total = candidate.episodes + old.episodes
+            return (
+                float(stats.hypergeom.sf(wins - 1, total, wins + old_wins, candidate.episodes))
+                if wins
+                else 1.0
+            )
+        if min(candidate.episodes, old.episodes) < constants.LEAST_RETURNS:
+            return 1.0
+        least = 1e-9 * (abs(candidate.mean) + abs(old.mean) + 1e-9)
+        records = [(each.mean, max(each.deviation, least), each.episodes) for each in (candidate, old)]
+        return float(stats.ttest_ind_from_stats(*records[0], *records[1], False, "greater").pvalue)
+
+    def improves(self, candidate: Candidate) -> bool:
+        """Whether it beats the old policy, with the error rate divided among all the fixes tried."""
+        return self.chance_of_no_gain(candidate) < ALPHA / max(len(self.candidates), 2)
+
+    @property
+    def can_pair(self) -> bool:
+        """Whether a start that worked once always would. Where luck plays a part, only the rates count."""
+        return self.objective.is_success and self.log.replays and not self.log.is_noisy
+
+    def pairing(self, candidate: Candidate) -> Play:
+        """Ask for the old policy from a start at which `candidate` failed."""
+        seed = candidate.unpaired.pop().episode.seed
+
+        def note(trial: Trial) -> None:
+            self.old_by_seed[seed] = trial
+            candidate.lost_starts += trial.succeeded
+            self._update_leader()
+
+        return Play("Checking that a fix loses no working start", seed=seed, on_trial=note)
+
+    def harms(self, candidate: Candidate) -> bool:
+        """Whether it is shown to lose more than `MAX_HARM` of working starts, or any if it often fails."""
+        if not (lost := candidate.lost_starts) or not self.can_pair:
+            return False
+        if candidate.mean < constants.OFTEN_FAILS:
+            return True
+        working = max(lost, self.estimate(self.old) * candidate.episodes)
+        return bool(special.betainc(lost, working - lost + 1, constants.MAX_HARM) < ALPHA)  # A binomial tail.
