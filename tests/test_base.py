@@ -62,7 +62,7 @@ def test_a_damaged_file_is_refused_or_read_unchanged(tmp_path_factory, position,
 
 
 @pytest.mark.parametrize(
-    ("version", "array", "message"), [(2, np.zeros(1), "upgrade"), (1, np.array([print]), "allow_pickle")]
+    ("version", "array", "message"), [(3, np.zeros(1), "upgrade"), (1, np.array([print]), "allow_pickle")]
 )
 def test_newer_and_pickled_files_are_refused(tmp_path, version, array, message):
     member = io.BytesIO()
