@@ -148,3 +148,86 @@ def test_the_example_notices_and_repairs_two_changes(capsys):
     printed = capsys.readouterr().out
     assert printed.count("raises its alarm") >= 2
     assert "100 of the last 100 episodes" in printed
+
+
+class Paid(Coin):
+    """Episodes of one step, with no flag, whose return is drawn by `draw(rng)`."""
+
+    def __init__(self, draw, threshold=None):
+        self.draw, self.spec = draw, gym.envs.registration.EnvSpec("Paid-v0", reward_threshold=threshold)
+
+    def step(self, action):
+        return 0, float(self.draw(self.np_random)), True, False, {}
+
+
+def episodes_to_alarm(env, seed=0, most=3000):
+    env.reset(seed=seed)
+    while env.episodes < most and not play(env)["policy_broken"]:
+        pass
+    return env.episodes
+
+
+AT_THE_THRESHOLD = {
+    "spread": (lambda rng: rng.normal(8, 2.6), 8),
+    "negative": (lambda rng: -rng.gamma(9, 12), -108),
+    "won or lost": (lambda rng: rng.random() < 0.7, 0.7),
+    "rare disasters": (lambda rng: 500 * (rng.random() < 0.95), 475),
+}
+
+
+@pytest.mark.parametrize(("draw", "mean"), AT_THE_THRESHOLD.values(), ids=AT_THE_THRESHOLD)
+def test_a_mean_return_at_the_threshold_keeps_to_the_false_alarm_rate(draw, mean):
+    lengths = [
+        episodes_to_alarm(ChangeMonitor(Paid(draw, mean), false_alarm_rate=0.01), seed, 300)
+        for seed in range(40)
+    ]
+    assert sum(length < 300 for length in lengths) / sum(lengths) < 0.01
+
+
+def test_returns_on_both_sides_of_the_threshold_are_no_failures_but_a_fall_in_their_mean_is():
+    for seed in range(5):
+        env = ChangeMonitor(Paid(lambda rng: rng.normal(8.2, 2.6), threshold=8), 0.95)
+        assert episodes_to_alarm(env, seed, most=500) == 500
+        env.unwrapped.draw = lambda rng: rng.normal(5, 2.6)
+        assert episodes_to_alarm(env, seed) < 600
+
+
+def test_an_expected_return_needs_no_threshold_and_can_be_replaced():
+    env = ChangeMonitor(Paid(lambda rng: rng.normal(3000, 100)), expected_return=3500)
+    assert episodes_to_alarm(env) < 50
+    env.rearm(expected_return=2900)
+    assert episodes_to_alarm(env, most=300) == 300
+
+
+def test_episodes_are_counted_over_autoreset():
+    seen = []
+    lake = gym.wrappers.Autoreset(gym.make("FrozenLake-v1", is_slippery=False))
+    env = ChangeMonitor(lake, 0.9, success=lambda episode: bool(seen.append(episode.observations)))
+    env.reset()
+    for _ in range(40):
+        env.step(1)
+    assert (env.episodes, env.broken) == (10, True)
+    assert seen[:2] == [[0, 4, 8, 12]] * 2
+
+
+@pytest.mark.parametrize("otherwise", [{"success": 0.0}, {}])
+def test_a_success_flag_in_mid_episode_counts(otherwise):
+    class Touch(Coin):
+        def step(self, action):
+            return 0, 0.0, action == 0, False, {"success": 1.0} if action and self.rate else otherwise
+
+    def run(rates):
+        for env.unwrapped.rate in rates:
+            env.reset()
+            env.step(1)
+            env.step(0)
+        return env.broken
+
+    env = ChangeMonitor(Touch(1), 0.95)
+    assert not run([0] + [1] * 50)
+    assert run([0] * 3)
+
+
+def test_an_env_that_never_tells_success_is_refused():
+    with pytest.raises(ValueError, match="say what success is"):
+        episodes_to_alarm(ChangeMonitor(Paid(lambda rng: 1), 0.9))

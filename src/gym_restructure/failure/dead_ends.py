@@ -34,6 +34,10 @@ class DeadEnds:
         self._looped = False
         self._joined: Move | None = None
 
+    @property
+    def is_stuck(self) -> bool:
+        return self._looped or self._joined is not None
+
     def cuts_after(self, move: Move) -> bool:
         """Take the episode's next step, and say whether to end it there as a failure."""
         if (move.source, move.action) in self._moves:
@@ -46,7 +50,7 @@ class DeadEnds:
         # Some episodes are still played out, in case the first ones misled.
         is_checked = self._loops % (10 if self._loops < LOOPS_BEFORE_FEWER_CHECKS else 100) == 0
         may_cut = self._loops_are_final and self._loops >= LOOPS_BEFORE_CUTTING and not is_checked
-        return may_cut and (self._looped or self._joined is not None)
+        return may_cut and self.is_stuck
 
     def rest(self) -> list[Move]:
         """Return the new moves that an episode would have gone on to make, had it not been cut."""
@@ -59,7 +63,7 @@ class DeadEnds:
 
     def end(self, succeeded: bool, is_kept_whole: bool) -> None:
         """Take the episode's outcome. Its way is remembered only if all of its situations were kept."""
-        if not (self._looped or self._joined):
+        if not self.is_stuck:
             return
         self._loops += 1
         self._loops_are_final &= not succeeded

@@ -8,11 +8,11 @@ import numpy as np
 
 from gym_restructure.core.episodes import Episode, Runner
 from gym_restructure.core.features import SITUATION, count_numbers
-from gym_restructure.core.objectives import Success, success_test
 from gym_restructure.core.policies import Actor, Mask
 from gym_restructure.core.situations import Describer
 from gym_restructure.core.spaces import key_function
 from gym_restructure.failure.dead_ends import DeadEnds, Move
+from gym_restructure.failure.judging import Judge
 from gym_restructure.ilp import Example, Struct
 
 FAIL = Struct("fail", (SITUATION,))
@@ -63,43 +63,46 @@ def tally(trials: Iterable[Trial]) -> dict[Situation, Count]:
 
 
 class Collector:
-    """Plays the old policy from fresh starts.
+    """Keeps the situations of the old policy's episodes.
 
     Args:
         every_step: Keep every step, repeats included, and play every episode out, as the paper does.
     """
 
-    def __init__(
-        self,
-        old_policy: Any,
-        runner: Runner,
-        describer: Describer,
-        success: Success | None,
-        max_steps: int | None,
-        seed: int | None,
-        every_step: bool,
-    ) -> None:
-        self._runner, env = runner, runner.env
-        self.outcomes: list[Outcome] = []
-        self._actor = Actor(old_policy, env.action_space)
-        self._describer = describer
-        self._succeeded = success_test(env, success)
-        self._max_steps = max_steps
-        self._seed = seed
-        self._every_step = every_step
-        key, width = key_function(env.observation_space), max(1, count_numbers(env.observation_space))
+    def __init__(self, describer: Describer, judge: Judge, every_step: bool) -> None:
+        self._describer, self._judge, self._every_step = describer, judge, every_step
+        self._kept: list[Sequence[Situation]] = []
+        self._totals: list[tuple[int, float]] = []
+        space = describer.observation_space
+        key, width = key_function(space), max(1, count_numbers(space))
         self._room = MAX_KEPT_NUMBERS // width
         # A 64-bit hash stands for a large observation, since its bytes would be a second copy of it.
         self._observation_key = key if self._room >= MAX_SITUATIONS else lambda value: hash(key(value))
-        self._action_key = key_function(env.action_space)
+        self._action_key = key_function(describer.action_space)
         self._situations: dict[Hashable, Situation] = {}
         self._capacity = min(MAX_SITUATIONS, self._room) if describer.features is None else MAX_SITUATIONS
         self._sample_size = min(MAX_SITUATIONS_PER_EPISODE, max(2, self._capacity // 256))
         self._rng = np.random.default_rng(0)
         self._dead_ends = DeadEnds()
 
-    def play(self) -> Trial | None:
-        """Play one episode. Return None if the budget ended before it did."""
+    def __len__(self) -> int:
+        return len(self._kept)
+
+    def trials(self) -> list[Trial]:
+        return list(map(Trial, self._kept, self._judge.failed()))
+
+    def outcomes(self) -> tuple[Outcome, ...]:
+        judged = zip(self._totals, self._judge.failed(), strict=True)
+        return tuple(Outcome(steps, not failed, total) for (steps, total), failed in judged)
+
+    def add(self, episode: Episode) -> None:
+        """Take a finished episode that was played elsewhere."""
+        first_steps = {self._key(episode, step): step for step in reversed(range(len(episode)))}
+        self._keep(episode, sorted(first_steps.values()))
+        self._judge.add(episode)
+
+    def play(self, runner: Runner, actor: Actor, seed: int | None, max_steps: int | None) -> Trial | None:
+        """Play one episode, and tell how it looks so far. Return None if the budget ended before it did."""
         dead_ends, is_cut = self._dead_ends, False
         first_steps: dict[Hashable, int] = {}
 
@@ -112,20 +115,24 @@ class Collector:
             return is_cut
 
         dead_ends.begin()
-        episode = self._runner.play(
-            self._actor, self._seed, max_steps=self._max_steps, after_step=None if self._every_step else watch
+        episode = runner.play(
+            actor, seed, max_steps=max_steps, after_step=None if self._every_step else watch
         )
-        self._seed = None
         if not (episode.finished or is_cut):
             return None
-        succeeded = episode.finished and self._succeeded(episode)
-        self.outcomes.append(Outcome(len(episode), succeeded, episode.total_reward))
-        steps = range(len(episode)) if self._every_step else self._sample(list(first_steps.values()))
-        situations = [self._situation(episode, step) for step in steps]
+        succeeded = self._judge.add(episode, dead_ends.is_stuck)
+        situations = self._keep(episode, list(first_steps.values()))
         if not episode.finished:
             situations += [self._situations[move.source, move.action] for move in dead_ends.rest()]
         dead_ends.end(succeeded, is_kept_whole=len(situations) < self._sample_size)
         return Trial(situations, not succeeded)
+
+    def _keep(self, episode: Episode, first_steps: list[int]) -> list[Situation]:
+        steps = range(len(episode)) if self._every_step else self._sample(first_steps)
+        situations = [self._situation(episode, step) for step in steps]
+        self._kept.append(situations)
+        self._totals.append((len(episode), episode.total_reward))
+        return situations
 
     @property
     def is_full(self) -> bool:
@@ -146,5 +153,5 @@ class Collector:
             observation, action = episode.observations[step], episode.actions[step]
             example = self._describer.example(FAIL, observation, action)
             kept = observation if len(self._situations) <= self._room else None
-            self._situations[key] = Situation(kept, episode.masks[step], example)
+            self._situations[key] = Situation(kept, episode.masks[step] if episode.masks else None, example)
         return self._situations[key]

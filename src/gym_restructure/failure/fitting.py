@@ -20,7 +20,7 @@ Fit = Callable[[Counts, Describer], Sequence[Clause]]
 MISS_COST = 2.0
 """A missed failure costs an episode, and a false alarm only some learning."""
 MAX_EXACT_RULES = 200
-MANY_SITUATIONS = 5000
+MANY_SITUATIONS = 1000
 """Past this many, weights are rounded, since the learner sums whole ones several times faster."""
 ALWAYS = Clause(Struct("fail", (SITUATION_VARIABLE,)))
 
@@ -111,8 +111,7 @@ def _first_matches(clauses: Sequence[Clause], counts: Counts, describer: Describ
         values = example.readings.values if example.readings else ()
         return [*example.facts, *(Struct(name, (SITUATION, float(values[at]))) for name, at in needed)]
 
-    matches = (theory.matching(FAIL, facts(example)) for example in examples)
-    return [found[0][0] if found else None for found in matches]
+    return [theory.first_clause(FAIL, facts(example)) for example in examples]
 
 
 def confusion(clauses: Sequence[Clause], counts: Counts, describer: Describer) -> Confusion:

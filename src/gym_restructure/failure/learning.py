@@ -1,18 +1,21 @@
 """`learn_failure`: play the old policy, and learn as rules where it fails (Matsui et al., Fig. 4)."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import gymnasium as gym
 
-from gym_restructure.core.episodes import Runner
-from gym_restructure.core.objectives import Success
-from gym_restructure.core.policies import check_spaces
+from gym_restructure.core.episodes import Episode, Runner
+from gym_restructure.core.objectives import Success, spec_threshold
+from gym_restructure.core.policies import Actor, check_spaces
 from gym_restructure.core.situations import Describer
 from gym_restructure.core.spaces import check_count
 from gym_restructure.descriptions import Description, Features
 from gym_restructure.failure import fitting
 from gym_restructure.failure.evidence import Collector, Trial, tally
+from gym_restructure.failure.judging import Judge
+from gym_restructure.failure.logged import finished_episodes, logged_spaces
 from gym_restructure.failure.predicate import FailurePredicate
 from gym_restructure.failure.report import ENOUGH_OF_EACH, Confusion, FailureReport
 
@@ -27,10 +30,11 @@ SIMPLER_WITHIN = 1.05
 """Fewer rules are preferred unless their error is more than this times the least."""
 OUTCLASSED = 1.5
 """More episodes favour more rules, so a simpler fit with this times the least error is not tried again."""
+ENOUGH_TO_DROP = 1000
+"""A fit with more rules is not tried again if a constant answer beats it on this many held-out situations."""
 
 
 class _Evidence(NamedTuple):
-    trials: list[Trial]
     fit: fitting.Fit
     held_out: Confusion
     stopped: str
@@ -38,8 +42,9 @@ class _Evidence(NamedTuple):
 
 def learn_failure(
     old_policy: Any,
-    env: gym.Env[Any, Any],
+    env: gym.Env[Any, Any] | None = None,
     *,
+    episodes: Iterable[Episode] | None = None,
     examples: int | None = None,
     budget: int = 100_000,
     max_episodes: int = 10_000,
@@ -54,113 +59,177 @@ def learn_failure(
     With no failures the predicate never holds, and with no successes it always does.
 
     Args:
+        old_policy: Anything with SB3's `predict`, or a callable `obs -> action`.
+        env: The changed env. It may be left out if there are `episodes`.
+        episodes: Logged episodes of `old_policy` after the change. With `env` too, more are played only if
+            these do not suffice. Unfinished ones are passed over.
         examples: Collect this many examples of each sign and learn as the paper does. By default, collect
             until the error on held-out episodes settles, and allow for noise.
-        budget: The most env steps to take.
+        budget: The most env steps to take. At 0, `env` gives only its spaces, description and threshold.
         max_episodes: The most episodes to play.
         max_steps: Truncate episodes at this length.
-        success: A callable on the finished `Episode`. By default `info["is_success"]`, else the spec's
+        success: A callable on the finished `Episode`. By default `info["is_success"]` or
+            `info["success"]`. Without either, episodes fail only if their mean return misses the spec's
             `reward_threshold`.
         features: A callable `obs -> {name: value}` or a `Description`. By default the description that
             the env offers, else one feature per component of the observation.
         generalise: If False, the predicate holds only in the situations seen to fail.
         seed: Seeds the env's first reset.
+
+    Example:
+        >>> lake = gym.make("FrozenLake-v1", desc=["SSG", "SSH"], is_slippery=False)
+        >>> failure = learn_failure(lambda cell: 2, lake, seed=0)  # The old policy always goes right.
+        >>> failure.clauses
+        ['fail(S) :- obs(S,V), V >= 2.']
+        >>> failure(0), failure(4)
+        (False, True)
     """
-    runner = Runner(env, check_count("budget", budget))
+    check_count("budget", budget, least=1 if episodes is None else 0)
+    runner = None if env is None else Runner(env, budget)
+    logged = [] if episodes is None else finished_episodes(episodes)
+    if not logged and not (runner and budget):
+        raise ValueError(
+            "There is nothing to learn from: pass env, or episodes= that terminated or were truncated."
+        )
     for name, value, least in (("examples", examples, 1), ("max_steps", max_steps, 1), ("seed", seed, 0)):
         if value is not None:
             check_count(name, value, least)
     if not isinstance(generalise, bool):
         raise ValueError(f"generalise={generalise!r} is not allowed: expected True or False.")
-    check_spaces(old_policy, env.observation_space, env.action_space)
-    describer = Describer.for_env(env, features)
-    collector = Collector(
-        old_policy,
+    if env is None:
+        describer = Describer(*logged_spaces(old_policy, logged), features)
+    else:
+        describer = Describer.for_env(env, features)
+    check_spaces(old_policy, describer.observation_space, describer.action_space)
+    judge = Judge(success, None if env is None else spec_threshold(env))
+    collector = Collector(describer, judge, every_step=examples is not None)
+    source = _Source(
+        collector,
         runner,
-        describer,
-        success,
-        max_steps,
+        Actor(old_policy, describer.action_space),
         None if seed is None else int(seed),
-        examples is not None,
+        check_count("max_episodes", max_episodes),
+        max_steps,
     )
-    limits = _Limits(collector, check_count("max_episodes", max_episodes))
+    source.read(logged)
     if examples is None:
         fits = fitting.CANDIDATES if generalise else [fitting.without_generalising]
-        evidence = _until_settled(limits, fits, describer)
+        evidence = _until_settled(source, fits, describer)
     else:
         fit = fitting.as_in_the_paper if generalise else fitting.without_generalising
-        evidence = _fixed_count(limits, examples, fit, describer)
-    if not collector.outcomes:
+        evidence = _fixed_count(source, examples, fit, describer)
+    if not len(collector):
         raise ValueError(
             f"No episode ended within budget={budget:,} steps: raise it, or limit episodes with max_steps=."
         )
-    counts = tally(evidence.trials)
+    counts = tally(collector.trials())
     rules = fitting.with_figures(fitting.fitted(evidence.fit, counts, describer), counts, describer)
-    distinct_failures = sum(count.failures > 0 for count in counts.values())
     report = FailureReport(
-        runner.steps, tuple(collector.outcomes), distinct_failures, evidence.held_out, evidence.stopped
+        runner.steps if runner else 0,
+        collector.outcomes(),
+        sum(count.failures > 0 for count in counts.values()),
+        evidence.held_out,
+        evidence.stopped,
+        source.logged,
+        str(judge),
     )
     return FailurePredicate(rules, describer, old_policy, report, counts)
 
 
-class _Limits:
-    """Hands out episodes until a limit is reached, and then says which."""
+@dataclass
+class _Source:
+    """Feeds episodes to the collector until a limit is reached, and then says which."""
 
-    def __init__(self, collector: Collector, max_episodes: int) -> None:
-        self._collector = collector
-        self._max_episodes = max_episodes
-        self.reached = ""
+    collector: Collector
+    runner: Runner | None
+    actor: Actor
+    seed: int | None
+    max_episodes: int
+    max_steps: int | None
+    logged: int = 0
+    reached: str = ""
 
-    def next_trial(self) -> Trial | None:
-        outcomes = self._collector.outcomes
-        if len(outcomes) == self._max_episodes:
-            self.reached = "max_episodes was reached"
-        elif len(outcomes) == EPISODES_ALL_ALIKE and len({outcome.succeeded for outcome in outcomes}) == 1:
-            self.reached = "all ended alike"
-        elif self._collector.is_full:
+    @property
+    def is_only_a_log(self) -> bool:
+        return self.runner is None or not self.runner.budget
+
+    def read(self, episodes: Sequence[Episode]) -> None:
+        for episode in episodes:
+            if self.collector.is_full:
+                break
+            self.collector.add(episode)
+        self.logged = len(self.collector)
+
+    def play(self) -> Trial | None:
+        collector = self.collector
+        if collector.is_full:
             self.reached = "no more examples could be kept"
-        elif (trial := self._collector.play()) is None:
+        elif self.runner is None or self.is_only_a_log:
+            self.reached = "the log ended"
+        elif len(collector) - self.logged == self.max_episodes:
+            self.reached = "max_episodes was reached"
+        elif (
+            len(collector) == max(EPISODES_ALL_ALIKE, self.logged)
+            and len({t.failed for t in collector.trials()}) == 1
+        ):
+            self.reached = "all ended alike"
+        elif (trial := collector.play(self.runner, self.actor, self.seed, self.max_steps)) is None:
             self.reached = "the budget was spent"
         else:
+            self.seed = None
             return trial
         return None
 
 
-def _fixed_count(limits: _Limits, examples: int, fit: fitting.Fit, describer: Describer) -> _Evidence:
+def _fixed_count(source: _Source, examples: int, fit: fitting.Fit, describer: Describer) -> _Evidence:
     """Fig. 4: add whole episodes, each step an example of its episode's sign, until both have enough."""
-    trials = []
-    wanted = {True: examples, False: examples}
-    while max(wanted.values()) > 0 and (trial := limits.next_trial()):
-        # The paper counts the last state too. No action is taken there, so it is not learned from.
-        wanted[trial.failed] -= len(trial.situations) + 1
-        trials.append(trial)
-    stopped = limits.reached or f"there were {examples:,} examples of each sign"
-    return _Evidence(trials, fit, _cross_validated(fit, trials, describer), stopped)
+    # Counted afresh each time round, since returns are judged together.
+    while True:
+        wanted = {True: examples, False: examples}
+        for known in source.collector.trials():
+            # The paper counts the last state too. No action is taken there, so it is not learned from.
+            wanted[known.failed] -= len(known.situations) + 1
+        if max(wanted.values()) <= 0 or source.reached:
+            break
+        while max(wanted.values()) > 0 and (trial := source.play()):
+            wanted[trial.failed] -= len(trial.situations) + 1
+    stopped = source.reached or f"there were {examples:,} examples of each sign"
+    return _Evidence(fit, _cross_validated(fit, source.collector.trials(), describer), stopped)
 
 
-def _until_settled(limits: _Limits, fits: Sequence[fitting.Fit], describer: Describer) -> _Evidence:
+def _until_settled(source: _Source, fits: Sequence[fitting.Fit], describer: Describer) -> _Evidence:
     """Double the episodes each round. The new half tests each way of fitting the old half."""
     trials: list[Trial] = []
     errors: list[float] = []
     while True:
         known = len(trials)
-        while len(trials) < max(FIRST_BATCH, 2 * known) and (trial := limits.next_trial()):
-            trials.append(trial)
+        while (len(source.collector) < max(FIRST_BATCH, 2 * known) or source.is_only_a_log) and source.play():
+            pass
+        trials = source.collector.trials()
         # A batch that a limit cut short, like the first, borrows episodes to be tested on.
         split = min(known or len(trials), len(trials) * 3 // 4)
         train, test = tally(trials[:split]), tally(trials[split:])
         scores = [fitting.confusion(fitting.fitted(fit, train, describer), test, describer) for fit in fits]
         best = _first_within(SIMPLER_WITHIN, scores)
-        fit = fits[best]
+        evidence = _Evidence(fits[best], scores[best], source.reached or "the held-out error settled")
         failures = sum(trial.failed for trial in trials[split:])
         if min(failures, len(trials) - split - failures) >= ENOUGH_OF_EACH:
             errors.append(_error(scores[best]))
-            fits = fits[_first_within(OUTCLASSED, scores) :]
+            simplest = _first_within(OUTCLASSED, scores)
+            fits = [
+                fit
+                for index, (fit, score) in enumerate(zip(fits, scores, strict=True))
+                if index == simplest or (index > simplest and not _fits_noise(score))
+            ]
         settled = bool(errors) and (
             errors[-1] <= GOOD_ENOUGH or (len(errors) > 2 and min(errors[:-2]) - min(errors[-2:]) < SETTLED)
         )
-        if settled or limits.reached:
-            return _Evidence(trials, fit, scores[best], limits.reached or "the held-out error settled")
+        if settled or source.reached:
+            return evidence
+
+
+def _fits_noise(held_out: Confusion) -> bool:
+    return sum(held_out) >= ENOUGH_TO_DROP and _error(held_out) >= _error(Confusion(caught=1, false_alarms=1))
 
 
 def _first_within(factor: float, scores: Sequence[Confusion]) -> int:

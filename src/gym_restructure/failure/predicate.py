@@ -15,6 +15,7 @@ from gym_restructure.core.words import body_in_words, readable
 from gym_restructure.descriptions import Description, Features
 from gym_restructure.failure.evidence import FAIL, Count, Situation
 from gym_restructure.failure.handwritten import check_names, check_situations
+from gym_restructure.failure.logged import stands_for
 from gym_restructure.failure.report import FailureReport
 from gym_restructure.ilp import Mode, Rule, Slot, Struct, Theory, parse_clauses, write_aleph, write_progol
 from gym_restructure.io.archive import Archive, PathLike, is_archive, open_archive, write_archive
@@ -109,7 +110,9 @@ class FailurePredicate:
         try:
             check_spaces(self.describer, observation_space, action_space)
         except ValueError as error:
-            raise ValueError(str(error).replace("policy's", "failure predicate's")) from None
+            own = self.describer.observation_space, self.describer.action_space
+            if not all(map(stands_for, own, (observation_space, action_space))):
+                raise ValueError(str(error).replace("policy's", "failure predicate's")) from None
 
     @property
     def clauses(self) -> list[str]:

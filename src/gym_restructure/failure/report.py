@@ -36,6 +36,8 @@ class FailureReport:
         outcomes: The steps, success and total reward of each episode.
         distinct_failures: The distinct situations among the positive examples.
         stopped: Why collection ended.
+        logged_episodes: How many of the episodes came from a log. Their steps are not among `env_steps`.
+        judged: How failures were told from returns, if they were.
     """
 
     env_steps: int
@@ -43,6 +45,8 @@ class FailureReport:
     distinct_failures: int
     held_out: Confusion
     stopped: str
+    logged_episodes: int = 0
+    judged: str = ""
 
     @property
     def episodes(self) -> int:
@@ -78,10 +82,11 @@ class FailureReport:
         return 1 - (self.held_out.miss_rate + self.held_out.false_alarm_rate) / 2
 
     def __str__(self) -> str:
+        logged = f"{self.logged_episodes:,} from the log; " if self.logged_episodes else ""
         cost = (
             f"The old policy failed in {self.failed_episodes:,} of {self.episodes:,} episodes "
-            f"({self.env_steps:,} env steps; stopped because {self.stopped})."
-        )
+            f"({logged}{self.env_steps:,} env steps; stopped because {self.stopped}).\n{self.judged}"
+        ).rstrip()
         if self.failed_episodes == 0:
             return f"{cost}\nNo failure was seen, so the predicate never holds."
         if self.failed_episodes == self.episodes:
@@ -110,4 +115,6 @@ class FailureReport:
             int(data["distinct_failures"]),
             Confusion(*map(float, data["held_out"])),
             str(data["stopped"]),
+            int(data.get("logged_episodes", 0)),
+            str(data.get("judged", "")),
         )

@@ -71,6 +71,12 @@ class Theory:
         query, values = self._prepare(goal, situation)
         return bool(query.answer(values, situation, 1))
 
+    def first_clause(self, goal: Term, facts: Iterable[Term] = ()) -> int | None:
+        """The index of the first clause that proves `goal` (-1 for the background), or None."""
+        situation = index_facts(facts)
+        query, values = self._prepare(goal, situation)
+        return next((index for index, _ in query.answer(values, situation, 1)), None)
+
     def solutions(self, goal: Term, facts: Iterable[Term] = ()) -> list[Term]:
         """The distinct instances of `goal` that follow: clause by clause, then in the order of the facts."""
         return [solution for _, solution in self.matching(goal, facts)]

@@ -1,4 +1,4 @@
-"""Page's CUSUM test for a fall in a success rate, with its threshold set from the false-alarm rate."""
+"""CUSUM tests for a fall in a success rate or in a mean return, each held to a false-alarm rate."""
 
 import math
 from functools import lru_cache
@@ -6,10 +6,12 @@ from functools import lru_cache
 import numpy as np
 
 _LONGEST_EXCURSION = 2000
+_STAKES = np.array([0.1, 0.25, 0.5, 0.8])
+_RETURNS_TO_SHOW_A_SPREAD = 20
 
 
 class Cusum:
-    """Sums the log-likelihood ratio of `broken` to `expected` over outcomes, starting again at zero."""
+    """Page's test: sums the log-likelihood ratio of `broken` to `expected`, starting again at zero."""
 
     def __init__(self, expected: float, broken: float, false_alarm_rate: float) -> None:
         self._rise = math.log((1 - broken) / (1 - expected))
@@ -20,6 +22,33 @@ class Cusum:
     def update(self, succeeded: bool) -> bool:
         """Take one outcome, and say whether the threshold is reached."""
         self.statistic = max(0.0, self.statistic + (-self._fall if succeeded else self._rise))
+        return self.statistic >= self.threshold
+
+
+class MeanCusum:
+    """Bets that each return will be below `expected`, and starts again whenever it has lost money.
+
+    While the mean is as expected the bets are at best fair, however bad the rare bad episodes are. So to
+    gain a factor of x takes x episodes or more, on average. Small stakes suit a slight fall, large a steep.
+    """
+
+    def __init__(self, expected: float, false_alarm_rate: float) -> None:
+        self.expected, self.threshold, self.statistic = expected, -math.log(false_alarm_rate), 0.0
+        self._gains = np.ones(len(_STAKES))
+        self._best, self._count = expected, 0
+
+    @property
+    def spread(self) -> float:
+        """How far above `expected` a return can be, which bounds the loss on a bet. At first a guess."""
+        guess = abs(self.expected) / 2 if self._count <= _RETURNS_TO_SHOW_A_SPREAD else 0
+        return max(self._best - self.expected, guess, 1e-6 * abs(self.expected), 1e-12)
+
+    def update(self, total_reward: float) -> bool:
+        """Take one return, and say whether the threshold is reached."""
+        self._best, self._count = max(self._best, total_reward), self._count + 1
+        shortfall = (self.expected - total_reward) / self.spread
+        self._gains = np.maximum(self._gains, 1) * (1 + _STAKES * shortfall)
+        self.statistic = max(0.0, math.log(self._gains.mean()))
         return self.statistic >= self.threshold
 
 
