@@ -1,23 +1,18 @@
 """Tune fine-tuning and relearning on the named scenarios, on seeds from 1000 up, which no report uses.
 
-Candidates run in order, and the lowest median of steps to recover wins; ties go to the higher final success.
-To save time, a candidate's budget is halved for as long as it stays above the best median so far.
-Runs are stored, so the script resumes. The winners are in experiments/scenarios/tuned.py.
+It prints each scenario's candidates, best first. The winners are in experiments/scenarios/tuned.py.
 """
 
 import argparse
-import math
 from dataclasses import replace
-from functools import partial
 from itertools import product
 from pathlib import Path
-from statistics import mean, median
 from typing import Any
 
 from gym_restructure.experiments.jobs import Job, Workers, run_jobs
 from gym_restructure.experiments.methods import METHODS
-from gym_restructure.experiments.runs import run_method
 from gym_restructure.experiments.scenarios import SCENARIOS, get_scenario
+from gym_restructure.experiments.tuning import tune
 from gym_restructure.reports.tables import markdown_table
 
 Settings = dict[str, Any]
@@ -119,7 +114,6 @@ CANDIDATES: dict[str, dict[str, list[Settings]]] = {
     },
 }
 
-FIRST_SEED = 1000
 # Five seeds, but fewer where runs are slow, and more where the old policies differ widely.
 SEED_COUNTS = {
     **{(name, method): 3 for name in ("point-robot", "pendulum") for method in ("finetune", "scratch")},
@@ -127,34 +121,14 @@ SEED_COUNTS = {
     ("giant-swing", "finetune"): 11,
 }
 
-# Where the best success rate within reach is below 1, this is about 95% of it.
-LEVELS = {"frozen-lake-slippery": 0.82}
 
-
-def trial(name: str, method: str, settings: Settings, budget: int, seed: int) -> dict[str, float]:
-    scenario = replace(get_scenario(name), settings={}, budget=budget)
+def trials(name: str, method: str, candidates: list[Settings]) -> dict[str, Any]:
+    scenario = get_scenario(name)
     scenario = replace(scenario, eval_episodes=min(scenario.eval_episodes, 100))
-    level = scenario.target or LEVELS.get(name, 0.95)
-    record = run_method(scenario, partial(METHODS[method], **settings), seed, stop_at=level, per_doubling=2)
-    recovery = record.recovery(level)
-    return {"steps": recovery.steps if recovery else math.inf, "success": record.curve[-1].success}
-
-
-def tune(name: str, method: str, out: Path, workers: Workers) -> list[dict[str, Any]]:
-    """Return a row for each candidate, the best first."""
-    seeds = range(FIRST_SEED, FIRST_SEED + SEED_COUNTS.get((name, method), 5))
-    budget, rows = get_scenario(name).budget, []
-    for settings in CANDIDATES[name][method]:
-        label = " ".join(f"{key}={value}" for key, value in settings.items())
-        shared = {"name": name, "method": method, "settings": settings, "budget": budget}
-        jobs = [Job(f"{method}/{label}/{budget}-{seed}", trial, {**shared, "seed": seed}) for seed in seeds]
-        results = run_jobs(jobs, out / name, workers=workers, label=f"{name} {method}")
-        steps = median(result["steps"] for result in results)
-        success = round(mean(result["success"] for result in results), 2)
-        rows.append({"Settings": label, "Budget": budget, "Median steps": steps, "Final success": success})
-        while budget // 2 > steps:
-            budget //= 2
-    return sorted(rows, key=lambda row: (row["Median steps"], -row["Final success"]))
+    # The present winner goes first, since a good early result shortens the budget of the rest.
+    candidates = sorted(candidates, key=lambda settings: settings != scenario.settings.get(method))
+    found = tune(scenario, METHODS[method], candidates, SEED_COUNTS.get((name, method), 5))
+    return {"trials": [trial._asdict() for trial in found]}
 
 
 def main() -> None:
@@ -166,10 +140,17 @@ def main() -> None:
     parser.add_argument("--out", type=Path, default=Path("results/tuning"))
     parser.add_argument("--jobs", type=int, default=1, help="worker processes")
     arguments = parser.parse_args()
-    for name, method in product(arguments.scenarios, arguments.methods):
-        if method in CANDIDATES[name]:
-            rows = tune(name, method, arguments.out, Workers(arguments.jobs))
-            print(f"\n## {name}: {method}\n\n{markdown_table(rows)}", flush=True)
+    jobs = [
+        Job(
+            f"{name}/{method}",
+            trials,
+            {"name": name, "method": method, "candidates": CANDIDATES[name][method]},
+        )
+        for name, method in product(arguments.scenarios, arguments.methods)
+        if method in CANDIDATES[name]
+    ]
+    for job, result in zip(jobs, run_jobs(jobs, arguments.out, workers=Workers(arguments.jobs)), strict=True):
+        print(f"\n## {job.name}\n\n{markdown_table(result['trials'])}")
 
 
 if __name__ == "__main__":

@@ -8,12 +8,14 @@ import signal
 import sys
 from functools import partial
 from pathlib import Path
+from types import ModuleType
 
 import cloudpickle
 import corridor
 import gymnasium as gym
 import pytest
 from corridor import Corridor, careful, lucky, mend_after, never, walk
+from gymnasium.envs.registration import EnvSpec
 
 import gym_restructure as gr
 from gym_restructure.cli import main
@@ -46,8 +48,7 @@ def test_the_summary_of_known_runs():
 
 
 def test_any_target_can_be_read_afterwards_up_to_where_runs_stopped():
-    comparison = compare(methods=[never, mend_after])
-    assert comparison.target == 0.95
+    comparison = compare(methods=[never, mend_after], stop_at=0.99)
     assert comparison.summary(0.2)["never"].steps_to_recover.value == 0
     with pytest.raises(ValueError, match=r"up to 0\.99"):
         comparison.summary(1.0)
@@ -77,7 +78,7 @@ def test_methods_and_seeds_are_added_to_a_folder_at_different_times(tmp_path):
         ({"budget": 100}, "scenario.budget was 200 and is now 100"),
         ({"env": partial(Corridor, pit=2)}, "make_env"),
         ({"old_policy": careful}, "old_policy"),
-        ({"stop_at": math.inf}, "stop_at was 0.99 and is now inf"),
+        ({"stop_at": math.inf}, "stop_at was None and is now inf"),
         ({"methods": {"mine": partial(mend_after, steps=9)}}, "mine.steps was 8 and is now 9"),
     ],
 )
@@ -88,6 +89,52 @@ def test_other_settings_never_enter_a_folder(tmp_path, change, message):
     with pytest.raises(ValueError, match=message):
         compare(**arguments | change, seeds=[1])
     assert {path: path.read_bytes() for path in tmp_path.rglob("*.*")} == before
+
+
+class Secretive(Corridor):
+    """Reads its pit from where no description of its code would look."""
+
+    def __init__(self):
+        super().__init__(pit=int(os.environ["PIT"]))
+
+
+def test_a_change_that_only_behaviour_shows_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setenv("PIT", "1")
+    for _ in range(2):
+        compare(methods=["frozen"], env=Secretive, out=tmp_path)
+    monkeypatch.setenv("PIT", "2")
+    with pytest.raises(ValueError, match=r"behaviour\.env\.episodes was"):
+        compare(methods=["frozen"], env=Secretive, out=tmp_path)
+
+
+class Unseeded(Corridor):
+    """Never replays, so its behaviour cannot be compared."""
+
+    def __init__(self, pit=1):
+        super().__init__(pit=None)
+        self._pit = pit
+
+    def reset(self, *, seed=None, options=None):
+        return super().reset(seed=random.SystemRandom().randrange(2**31))
+
+
+@pytest.mark.parametrize("where", ["registry", "module", "private attribute"])
+def test_a_changed_setting_is_refused_where_seeds_do_not_replay(tmp_path, monkeypatch, where):
+    config = ModuleType("config")
+
+    def run(pit):
+        config.PIT = pit
+        monkeypatch.setitem(gym.registry, "Pit-v0", EnvSpec("Pit-v0", Unseeded, kwargs={"pit": pit}))
+        envs = {"registry": "Pit-v0", "module": lambda: Unseeded(config.PIT)}
+        env = envs.get(where) or gym.Wrapper(Corridor())
+        if where not in envs:
+            env._unused = pit
+        compare(methods=["frozen"], env=env, out=tmp_path)
+
+    run(1)
+    run(1)
+    with pytest.raises(ValueError, match="other settings"):
+        run(2)
 
 
 def test_the_runs_beside_a_failed_one_are_stored_and_tabled(tmp_path):
@@ -208,6 +255,12 @@ def test_a_method_cannot_change_the_users_model():
         ({"budget": None}, "budget="),
         ({"budgets": 3}, "'budgets'"),
         ({"stop_at": 0.5}, "stop_at=0.5"),
+        ({"target": 95}, 'target=95.*objective="return"'),
+        ({"settings": {"fine-tune": {}}}, "no method 'fine-tune'"),
+        ({"methods": [lucky, "finetune"]}, "finetune cannot run.*not a function"),
+        ({"methods": ["forgetting"]}, "needs a profit-sharing old policy"),
+        ({"methods": ["domain-randomisation"]}, "needs an SB3 model, the old env"),
+        ({"methods": ["gate"], "old_policy": None}, "needs an old policy"),
         ({"jobs": 0}, "jobs=0"),
         ({"scheduler": "no-port"}, "tcp://HOST:PORT"),
     ],
@@ -220,3 +273,4 @@ def test_bad_arguments_are_named(arguments, message):
 def test_a_folder_of_the_first_format_still_opens():
     comparison = Comparison.load(Path(__file__).parents[1] / "data/comparison")
     assert comparison.summary()["mend_after"].steps_to_recover.value == 40
+    assert "stopped each at its first touch" in str(comparison)

@@ -7,6 +7,7 @@ import sys
 import numpy as np
 import pytest
 
+from gym_restructure.experiments.cpu_time import cpu_seconds
 from gym_restructure.experiments.jobs import Job, JobsFailed, Workers, run_jobs, stored_jobs
 
 
@@ -52,6 +53,56 @@ def test_a_job_that_kills_its_worker_loses_no_others(tmp_path):
     with pytest.raises(JobsFailed, match=r"1 of 7 runs failed; .* crash: Its process died"):
         run_jobs(planned, tmp_path, workers=Workers(2))
     assert [job.result["x"] for job in stored_jobs(tmp_path)] == list(range(6))
+
+
+def test_a_job_that_kills_its_dask_worker_costs_the_others_nothing(tmp_path):
+    from distributed import LocalCluster
+
+    def work(x):
+        with open(tmp_path / "calls", "a") as calls:
+            calls.write(str(x))
+        return os._exit(1) if x == 2 else {"x": x}
+
+    planned = [Job(str(x), work, {"x": x}, settings={"x": x}) for x in range(5)]
+    options = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": 50}
+    with (
+        LocalCluster(
+            n_workers=1, threads_per_worker=1, scheduler_kwargs={"allowed_failures": 1}, **options
+        ) as cluster,
+        pytest.raises(JobsFailed, match=r"1 of 5 runs failed; .* 2: Its process died"),
+    ):
+        run_jobs(planned, tmp_path, workers=Workers(scheduler=cluster.scheduler_address))
+    assert (tmp_path / "calls").read_text().replace("2", "") == "0134"
+
+
+def test_a_worker_ends_with_its_parent_where_orphans_keep_the_parents_id():
+    worker = """
+import os, time
+from gym_restructure.experiments.jobs.signals import end_with
+parent = os.getppid()
+os.getppid = lambda: parent  # As on Windows.
+end_with(parent)
+print(flush=True)
+time.sleep(150)
+"""
+    start = f"subprocess.Popen([sys.executable, '-c', {worker!r}], stdout=subprocess.PIPE).stdout.readline()"
+    command = [sys.executable, "-c", f"import subprocess, sys; {start}"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE) as parent:
+        parent.wait(timeout=100)
+        # The worker holds this pipe open for as long as it lives.
+        assert parent.communicate(timeout=100)[1] == b""
+
+
+def test_cpu_time_includes_that_of_workers():
+    burn = "import time\nwhile time.process_time() < 0.3: pass\nprint(flush=True)\ninput()"
+    before = cpu_seconds()
+    with subprocess.Popen(
+        [sys.executable, "-c", burn], stdin=subprocess.PIPE, stdout=subprocess.PIPE
+    ) as child:
+        child.stdout.readline()
+        while_it_lives = cpu_seconds()
+        child.communicate(b"\n")
+    assert min(while_it_lives, cpu_seconds()) - before > 0.25
 
 
 def test_a_killed_process_keeps_what_it_finished_and_resumes(tmp_path):

@@ -9,12 +9,15 @@ from corridor import JUMP, WALK, Corridor, walk
 from sb3_contrib import MaskablePPO, RecurrentPPO
 from stable_baselines3 import A2C, DQN, PPO, SAC, TD3
 from stable_baselines3.common.env_util import make_vec_env
-from stable_baselines3.common.vec_env import VecNormalize
+from stable_baselines3.common.noise import NormalActionNoise
+from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
 
+import gym_restructure as gr
 from gym_restructure.experiments.methods import METHODS, default_methods
 from gym_restructure.experiments.methods.guidance import Guided, fading_reuse, random_handover
 from gym_restructure.experiments.methods.learners import choose_learner
 from gym_restructure.experiments.methods.networks import get_weights
+from gym_restructure.experiments.methods.randomisation import Randomised
 from gym_restructure.experiments.runs import run_method
 from gym_restructure.experiments.scenarios import Scenario, get_scenario
 from gym_restructure.tabular import LSRule, QRule, TabularAgent
@@ -126,6 +129,62 @@ def test_a_users_model_is_copied_by_finetune_and_imitated_by_scratch(algorithm, 
     assert not has_old_weights(fresh)
 
 
+def test_a_model_of_many_envs_is_fine_tuned_with_its_own_batch_and_noise():
+    ppo = PPO("MlpPolicy", make_vec_env("CartPole-v1", 8), n_steps=4, batch_size=32)
+    assert watched(with_policy(ppo, short("CartPole-v1")), "finetune").rollout_buffer.buffer_size == 32
+    noise = NormalActionNoise(np.zeros(1), np.full(1, 0.3))
+    td3 = TD3("MlpPolicy", make_vec_env("Pendulum-v1", 2), action_noise=noise, buffer_size=99).learn(4)
+    agent = watched(with_policy(td3, short("Pendulum-v1")), "finetune")
+    assert (repr(agent.action_noise), agent.train_freq.frequency) == (repr(noise), 2)
+
+
+def test_the_old_policy_and_not_chance_fills_the_buffer_before_the_first_update():
+    old = TD3("MlpPolicy", short("Pendulum-v1")(), learning_starts=30, buffer_size=99, seed=0)
+    agent = watched(with_policy(old, short("Pendulum-v1")), "finetune")
+    expected = old.predict(agent.replay_buffer.observations[:30, 0], deterministic=True)[0] / 2
+    np.testing.assert_allclose(agent.replay_buffer.actions[:30, 0], expected, atol=1e-5)
+    assert agent._n_updates == 10
+
+
+def test_a_saved_agent_is_fine_tuned_behind_its_statistics_and_frame_stack(tmp_path):
+    env = VecNormalize(make_vec_env("CartPole-v1", 2, seed=0))
+    model = A2C("MlpPolicy", VecFrameStack(env, 2), seed=0).learn(20)
+    model.save(tmp_path / "model.zip")
+    env.save(tmp_path / "vecnormalize.pkl")
+    for old in (model, gr.load_policy(tmp_path / "model.zip", frame_stack=2)):
+        scenario = replace(with_policy(old, partial(gym.make, "CartPole-v1")), eval_episodes=5)
+        curve = run_method(scenario, partial(METHODS["finetune"], learning_rate=0.0), 0).curve
+        assert len(curve) > 3 and len({point.mean_return for point in curve}) == 1
+
+
+def test_domain_randomisation_trains_for_free_before_its_first_real_step():
+    old = A2C("MlpPolicy", short("Pendulum-v1")(), learning_rate=0.01, seed=0)
+    scenario = replace(with_policy(old, short("Pendulum-v1")), make_old_env=short("Pendulum-v1"))
+    method = partial(METHODS["domain-randomisation"], pretraining_steps=50, cache={})
+    first, cached = (run_method(scenario, method, 0, stop_at=inf) for _ in range(2))
+    assert [point.steps for point in first.curve[:3]] == [0, 0, 17]
+    assert first.curve[0].mean_return != first.curve[1].mean_return
+    assert (first.free_steps, first.curve[-1].steps) == (cached.free_steps, 40) == (50, 40)
+    np.testing.assert_array_equal(first.curve, cached.curve)
+
+
+@pytest.mark.parametrize(
+    ("env_id", "physics", "task"),
+    [
+        ("CartPole-v1", lambda env: env.length, lambda env: (env.tau, env.x_threshold)),
+        ("Hopper-v5", lambda env: env.model.body_mass[1], lambda env: env.dt),
+    ],
+)
+def test_randomisation_varies_the_physics_within_its_spread_and_leaves_the_task(env_id, physics, task):
+    env, nominal = Randomised(gym.make(env_id), 2.0, seed=0), gym.make(env_id).unwrapped
+    factors = []
+    for _ in range(200):
+        env.reset()
+        factors.append(physics(env.unwrapped) / physics(nominal))
+    assert 0.5 <= min(factors) < 0.55 and 1.8 < max(factors) <= 2
+    assert task(env.unwrapped) == task(nominal)
+
+
 def test_dqn_is_fine_tuned_with_the_settings_given_and_little_exploration():
     scenario = replace(get_scenario("mountain-car"), budget=5, eval_episodes=1, settings={})
     agent = watched(scenario, "finetune", n_steps=9, gamma=0.5)
@@ -186,18 +245,19 @@ def test_a_plain_function_gets_the_usual_learner_for_the_spaces():
 
 def test_only_methods_that_apply_are_run_by_default():
     every = ["frozen", "scratch", "finetune", "forgetting", "policy-reuse", "jump-start", "gate", "repair"]
+    every += ["repair-no-simulator"]
     assert default_methods(get_scenario("blocks-4")) == every
     assert set(every) - set(default_methods(CORRIDOR)) == {"finetune"}
-    assert set(every) - set(default_methods(get_scenario("point-robot"))) == {"forgetting"}
+    neural = default_methods(get_scenario("point-robot"))
+    assert set(every) ^ set(neural) == {"forgetting", "domain-randomisation"}
     assert default_methods(replace(CORRIDOR, old_policy=None)) == ["q-learning", "ls-q", "profit-sharing"]
 
 
 @pytest.mark.parametrize(
     ("fields", "method", "message"),
     [
-        ({}, "finetune", "cannot go on training a function"),
         ({"old_policy": None}, "gate", "needs an old policy"),
-        ({"make_old_env": None}, "forgetting", "needs a profit-sharing old policy"),
+        ({"make_old_env": None}, "forgetting", "needs the old env"),
         ({"learner": "pop"}, "scratch", "learner='pop'.*ppo"),
         ({"settings": {"scratch": {"alpha": 1}}}, "scratch", "no setting 'alpha'"),
         ({"settings": {"ppo": {"alpha": 1}}}, "ppo", "no setting 'alpha'"),

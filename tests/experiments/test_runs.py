@@ -2,6 +2,7 @@ import copy
 import math
 import random
 from functools import partial
+from itertools import pairwise
 
 import gymnasium as gym
 import numpy as np
@@ -57,14 +58,14 @@ def test_an_episode_given_up_halfway_counts_as_failed():
     assert run_method(corridor(), method, seed=0).curve[-1][:3] == (1, 1, 1)
 
 
-def test_a_run_stops_at_the_first_checkpoint_that_has_recovered():
+def test_a_run_stops_once_it_has_stayed_recovered():
     def method(run):
         wander(run, 40)
         run.watch(careful)
         never(run)
 
     record = run_method(corridor(), method, seed=0)
-    assert record.curve[-1].steps == record.recovery(0.99).steps == 45
+    assert (record.recovery(0.99).steps, record.curve[-1].steps) == (45, 64)
     assert run_method(corridor(), method, seed=0, stop_at=math.inf).curve[-1].steps == 256
 
 
@@ -141,7 +142,8 @@ def test_checkpoints_rise_to_the_budget(budget, per_doubling):
     steps = checkpoint_steps(budget, per_doubling)
     assert steps[0] >= 1
     assert steps[-1] == budget
-    assert len(steps) <= 10 * per_doubling + 1
+    assert steps[0] <= 32
+    assert all(late <= 2 ** (1 / per_doubling) * (early + 1) + 1 for early, late in pairwise(steps))
 
 
 def test_an_sb3_agent_is_scored_side_by_side_as_it_would_be_singly():
@@ -161,9 +163,8 @@ def test_a_recurrent_policy_is_scored_with_its_state():
     make_env = partial(gym.make, "Pendulum-v1", max_episode_steps=5)
     agent = RecurrentPPO("MlpLstmPolicy", make_env(), seed=0, policy_kwargs={"lstm_hidden_size": 8})
     scorer = Scorer(make_env, [1, 2], lambda episode: True)
-    assert scorer.score(agent).returns.tolist() == [
-        scorer.play(agent, start).total_reward for start in (1, 2)
-    ]
+    singly = [scorer.play(agent, start).total_reward for start in (1, 2)]
+    assert scorer.score(agent).returns == pytest.approx(singly, rel=1e-8)
 
 
 @pytest.mark.parametrize("env_id", ["FrozenLake-v1", "BlocksWorld-v0"])
@@ -174,7 +175,7 @@ def test_reusing_unchanged_episodes_changes_no_score(env_id):
     for _ in range(12):
         score = scorer.score(agent.learn(300))
         np.testing.assert_array_equal(score, Scorer(make_env, starts).score(agent))
-        scores.add(score.succeeded.sum())
+        scores.add(score.returns.sum())
     assert len(scores) > 2
 
 

@@ -149,8 +149,8 @@ def test_an_unknown_name_lists_the_known_ones():
         ({"budget": 0}, "budget=0"),
         ({"make_env": "Taxi-v4"}, "function that makes the env"),
         ({"old_policy": "model.zip"}, "from a seed"),
-        ({"settings": {"fine-tune": {}}}, "no method 'fine-tune'"),
-        ({"target": 95}, "target=95"),
+        ({"objective": "reward"}, "objective='reward'"),
+        ({"target": 95, "objective": "success"}, "target=95"),
         ({"settings": {"epsilon": 0.1}}, "by the method's name"),
     ],
 )

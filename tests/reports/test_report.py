@@ -64,7 +64,7 @@ def test_an_env_that_breaks_down_for_the_pictures_costs_no_results(tmp_path):
 
         def step(self, action):
             self.steps += 1
-            if self.steps > 50:
+            if self.steps > 150:
                 raise RuntimeError("motor lost")
             return super().step(action)
 

@@ -18,8 +18,8 @@ def compare(
         Path | None, typer.Option(file_okay=False, help="Folder to fill or resume.  [default: results/NAME]")
     ] = None,
     budget: Annotated[int | None, typer.Option(help="Real steps that each run may take.")] = None,
-    target: Annotated[float | None, typer.Option(help="Success rate that counts as recovered.")] = None,
-    stop_at: Annotated[float | None, typer.Option(help="Success rate that ends a run; inf for none.")] = None,
+    target: Annotated[float | None, typer.Option(help="Success rate, or mean return, to recover to.")] = None,
+    stop_at: Annotated[float | None, typer.Option(help="Score that ends a run; inf for none.")] = None,
     jobs: JobsOption = -1,
     scheduler: SchedulerOption = None,
     as_json: JsonFlag = False,

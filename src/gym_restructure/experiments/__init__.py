@@ -7,7 +7,7 @@ _HOMES = {
     "compare": "experiments.comparing",
     "Comparison": "experiments.comparison",
     "Run": "experiments.runs",
-    "Scenario": "experiments.scenarios",
+    "Scenario": "experiments.scenario",
     "report_repair": "reports.repair",
 }
 

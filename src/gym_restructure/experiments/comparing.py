@@ -1,17 +1,16 @@
 """`compare`: run several methods on one scenario, with the same seeds and the same budget of real steps."""
 
 import dataclasses
+import math
 import os
 from collections.abc import Iterable, Mapping
-from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from gym_restructure.core.episodes import Runner
+from gym_restructure.core.objectives import check_number
 from gym_restructure.core.spaces import check_count
-from gym_restructure.experiments.comparison import OUTPUTS, SHARE_OF_BEST, Comparison, record_from
+from gym_restructure.experiments.comparison import OUTPUTS, Comparison
 from gym_restructure.experiments.comparison_file import read_comparison_file
-from gym_restructure.experiments.isolation import isolated
 from gym_restructure.experiments.jobs import (
     Job,
     JobsFailed,
@@ -21,18 +20,20 @@ from gym_restructure.experiments.jobs import (
     refuse_other_settings,
     run_jobs,
 )
-from gym_restructure.experiments.methods import METHODS, default_methods
+from gym_restructure.experiments.methods.registry import METHODS, check_methods, default_methods
 from gym_restructure.experiments.own_scenario import EnvLike, env_factory, policy_source
-from gym_restructure.experiments.runs import PER_DOUBLING, Method, default_stop, run_method
-from gym_restructure.experiments.scenarios import Scenario, get_scenario
-from gym_restructure.experiments.scoring import Scorer
+from gym_restructure.experiments.probing import behaviour, with_objective
+from gym_restructure.experiments.records import RunRecord
+from gym_restructure.experiments.runs import PER_DOUBLING, Method, run_method
+from gym_restructure.experiments.scenario import Scenario
+from gym_restructure.experiments.scenarios import get_scenario
 from gym_restructure.experiments.settings import describe
 from gym_restructure.io.archive import PathLike
-from gym_restructure.reports.starts import held_out_starts
 from gym_restructure.reports.versions import versions
 
 DEFAULT_SEEDS = 10
 MAX_SEEDS = 10_000
+LOWEST_STOP = 0.95
 
 Methods = Iterable[str | Method] | Mapping[str, str | Method]
 
@@ -64,14 +65,21 @@ def compare(
         out: A folder for the runs, tables and report. Runs that are already there are not run again, and the
             result covers them all.
         env: The changed env: an id, an env, or a function that makes one.
-        env_before: The env before the change, likewise.
+        env_before: The env before the change, likewise. It sets the level, and its steps are free.
         old_policy: The policy that was trained there. Without one, plain agents are compared.
-        stop_at: The success rate that ends a run: by default the target, else 0.99. `math.inf` ends none.
+        stop_at: A run ends once its score stays here: by default the target, else the old policy's score
+            before the change. `math.inf` ends none.
         per_doubling: How often a policy is scored each time that the steps double.
         jobs: Worker processes, or -1 for one a core. The results do not depend on it.
         scheduler: The address of a Dask scheduler to send the runs to.
         report: Whether to draw the figures and `report.html` in `out`.
         fields: Fields of the `Scenario`, such as `budget`, `target`, `success`, `features` and `settings`.
+
+    Example:
+        >>> import gym_restructure as gr
+        >>> comparison = gr.compare("blocks-4", ["frozen", "finetune"], seeds=1)
+        >>> [row.recovered for row in comparison.summary().values()]
+        [1, 0]
     """
     if isinstance(scenario, os.PathLike) or (
         isinstance(scenario, str) and scenario.lower().endswith(".toml")
@@ -80,14 +88,16 @@ def compare(
     fields |= {"make_env": env and env_factory(env), "make_old_env": env_before and env_factory(env_before)}
     fields["old_policy"] = None if old_policy is None else policy_source(old_policy)
     scenario = _scenario(scenario, {name: value for name, value in fields.items() if value is not None})
-    # A mistyped id is one error now, not one for each run.
-    Runner(scenario.make_env()).env.close()
+    # This plays some episodes, so a mistake that all runs share is one error now, not one for each.
+    observed = behaviour(scenario)
+    scenario = with_objective(scenario)
     chosen = _methods(default_methods(scenario) if methods is None else methods)
+    check_methods(scenario, chosen.values())
     protocol = {
         "stop_at": _stop(scenario, stop_at),
         "per_doubling": check_count("per_doubling", per_doubling),
     }
-    shared = describe({"scenario": scenario, **protocol})
+    shared = describe({"scenario": scenario, **protocol, "behaviour": observed})
     own = {name: describe(method) for name, method in chosen.items()}
     chosen_seeds = _seeds(DEFAULT_SEEDS if seeds is None else seeds)
     planned = [
@@ -101,14 +111,13 @@ def compare(
         for name, method in chosen.items()
     ]
     workers = Workers(jobs, scheduler)
-    if out is None or not _resumes(out, shared, own):
-        _try_one_episode(scenario, chosen_seeds[0])
     if out is None:
         results = run_jobs(planned, None, workers=workers, label=scenario.name)
         return Comparison(
-            [record_from(result) for result in results], {**shared, "methods": own}, [versions()]
+            [RunRecord.from_json(result) for result in results], {**shared, "methods": own}, [versions()]
         )
 
+    _check_resume(out, shared, own)
     try:
         run_jobs(planned, out, workers=workers, label=scenario.name)
     except JobsFailed as failed:
@@ -171,30 +180,24 @@ def _seeds(given: int | Iterable[int]) -> list[int]:
     return checked
 
 
-def _stop(scenario: Scenario, given: float | None) -> float:
+def _stop(scenario: Scenario, given: float | None) -> float | None:
     if given is None:
-        return default_stop(scenario)
-    least = scenario.target or SHARE_OF_BEST
-    if not (isinstance(given, int | float) and given >= least):
+        return None
+    # With no target the level depends on the highest score, which an early stop would lower.
+    least = LOWEST_STOP if scenario.objective == "success" else math.inf
+    least = least if scenario.target is None else scenario.target
+    if check_number("stop_at", given) < least:
         raise ValueError(
-            f"stop_at={given!r} is not allowed: runs must go on to {least} to be seen to recover."
+            f"stop_at={given!r} is not allowed: runs must go on to {least} to be seen to recover, "
+            "unless a lower target is given."
         )
     return float(given)
 
 
-def _try_one_episode(scenario: Scenario, seed: int) -> None:
-    """An env that never ends, or a policy that does not fit it, is refused now and not after every run."""
-    if scenario.old_policy is not None:
-        starts = held_out_starts(seed, 1)
-        with isolated(seed), closing(Scorer(scenario.make_env, starts, scenario.success)) as scorer:
-            scorer.score(scenario.old_policy(seed))
-
-
-def _resumes(out: PathLike, shared: dict[str, Any], methods: dict[str, Any]) -> bool:
-    """Whether the folder has runs. They will share the table, so they must share the settings too."""
+def _check_resume(out: PathLike, shared: dict[str, Any], methods: dict[str, Any]) -> None:
+    """The runs in the folder will share the table, so they must share the settings too."""
     stored = check_folder(out, "shared", (*OUTPUTS, "report.html"))
     for job in stored:
         refuse_other_settings(out, job.settings["shared"], shared)
         if (name := job.result["method"]) in methods:
             refuse_other_settings(out, {name: job.settings["method"]}, {name: methods[name]})
-    return bool(stored)

@@ -6,10 +6,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from gym_restructure.core.episodes import Episode
 from gym_restructure.experiments.own_scenario import make_by_id, policy_source
 from gym_restructure.experiments.references import References
-from gym_restructure.experiments.scenarios import Scenario, get_scenario
+from gym_restructure.experiments.scenario import ReturnAtLeast, Scenario
+from gym_restructure.experiments.scenarios import get_scenario
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -26,6 +26,7 @@ _AS_WRITTEN: _Schema = {
     "target": (float, int),
     "eval_episodes": (int,),
     "learner": (str,),
+    "objective": (str,),
     "settings": (dict,),
 }
 _TOP: _Schema = {
@@ -79,7 +80,7 @@ def _scenario(table: dict[str, Any], references: References, default_name: str) 
         fields["features"] = references.find(table["features"])
     if isinstance(success := table.get("success"), dict):
         _checked(success, {"min_return": (float, int)}, "[success]", "min_return")
-        fields["success"] = partial(earns, min_return=success["min_return"])
+        fields["success"] = ReturnAtLeast(success["min_return"])
     elif success is not None:
         fields["success"] = references.function(success)
     if "scenario" in table:
@@ -102,10 +103,6 @@ def _policy(entry: str | dict[str, Any], references: References) -> Any:
         return references.policy(entry)
     _checked(entry, {"path": (str,), "algo": (str,)}, "[old_policy]", "path")
     return references.policy(entry["path"], entry.get("algo"))
-
-
-def earns(episode: Episode, min_return: float) -> bool:
-    return episode.total_reward >= min_return
 
 
 def _checked(table: dict[str, Any], schema: _Schema, where: str, *required: str) -> dict[str, Any]:

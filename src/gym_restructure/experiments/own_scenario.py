@@ -9,7 +9,7 @@ from typing import Any
 import cloudpickle
 import gymnasium as gym
 
-from gym_restructure.experiments.scenarios.scenario import EnvFactory
+from gym_restructure.experiments.scenario import EnvFactory
 from gym_restructure.experiments.settings import describe
 
 EnvLike = str | gym.Env[Any, Any] | EnvFactory

@@ -1,65 +1,34 @@
 """One run: a method is given the changed env and a budget, and is measured as it goes."""
 
-from __future__ import annotations
-
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
-from dataclasses import dataclass
 from itertools import compress
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any
 
 import gymnasium as gym
+import numpy as np
+from numpy.typing import NDArray
 
 from gym_restructure.core.episodes import Episode, kept_observation
-from gym_restructure.core.objectives import success_test
+from gym_restructure.core.objectives import Success
+from gym_restructure.experiments.cpu_time import cpu_seconds
 from gym_restructure.experiments.isolation import isolated, use_one_torch_thread
-from gym_restructure.experiments.scoring import Scorer
+from gym_restructure.experiments.level import ceiling, level_between
+from gym_restructure.experiments.probing import with_objective
+from gym_restructure.experiments.records import CHECKPOINTS_TO_STAY, Checkpoint, RunRecord
+from gym_restructure.experiments.scenario import ReturnAtLeast, Scenario
+from gym_restructure.experiments.scoring import RandomPolicy, Score, Scorer, success_or_flag
 from gym_restructure.reports.starts import held_out_starts
-
-if TYPE_CHECKING:
-    from gym_restructure.experiments.scenarios import Scenario
 
 PER_DOUBLING = 4
 """Checkpoints each time the steps double, so a recovery is seen at most 19% late."""
 
-STOP_AT = 0.99
-"""The success rate that ends a run in a scenario with no target."""
+FIRST_CHECKPOINT = 16
 
-
-class Checkpoint(NamedTuple):
-    """What a run had spent at one point, and how its greedy policy did on the held-out starts.
-
-    `kept` is the share of the starts that the old policy solves which this policy solves too: NaN if none.
-    """
-
-    steps: int
-    episodes: int
-    failed_episodes: int
-    success: float
-    mean_return: float
-    kept: float
-
-
-@dataclass(frozen=True)
-class RunRecord:
-    """All that is kept of a run.
-
-    `seconds` is the method's own CPU time, without the scoring. `mended` has a held-out `start` at which the
-    old policy fails and the last policy succeeds, with the `actions` that it takes, if there is one.
-    """
-
-    method: str
-    seed: int
-    curve: list[Checkpoint]
-    notes: dict[str, Any]
-    seconds: float
-    mended: dict[str, Any] | None = None
-
-    def recovery(self, target: float) -> Checkpoint | None:
-        """The first checkpoint that reaches `target`. A policy that never succeeds has not recovered."""
-        return next((point for point in self.curve if point.success >= target and point.success > 0), None)
+_Spent = tuple[int, int, int]
+"""Steps, episodes and failed episodes."""
 
 
 class RunOver(BaseException):
@@ -69,7 +38,7 @@ class RunOver(BaseException):
 class Meter(gym.Wrapper[Any, Any, Any, Any]):
     """Charges each step and episode to a run. An episode that is given up halfway counts as failed."""
 
-    def __init__(self, env: gym.Env[Any, Any], run: Run) -> None:
+    def __init__(self, env: gym.Env[Any, Any], run: "Run") -> None:
         super().__init__(env)
         self._run = run
         self._episode = Episode([])
@@ -92,7 +61,7 @@ class Meter(gym.Wrapper[Any, Any, Any, Any]):
         run.steps += 1
         episode.record(action, None, outcome)
         if episode.finished:
-            run.charge(0, episodes=1, failed_episodes=not run.success(episode))
+            run.charge(0, episodes=1, failed_episodes=run.has_failed(episode))
         return outcome
 
 
@@ -107,35 +76,55 @@ class Run:
             agent.learn(run.budget)
 
     `run.env.step` scores the watched policy at each checkpoint, and ends the method when the run is over.
-    Whatever JSON values the method puts in `run.notes` are stored with the run.
+
+    Attributes:
+        env: The changed env. Its steps are counted.
+        objective: "success" or "return": what the scores are.
+        success: Judges an episode. Under the objective "return" with no test of the scenario's, an episode
+            succeeds if it earns half of what the change cost; None if that is unknown.
+        level: The score to aim for: the scenario's target, else 80% of the way back to the old policy's
+            score before the change. None if that is unknown.
+        stop_at: The run ends once its score has stayed here for three checkpoints.
+        notes: JSON values to store with the run.
+        free_steps: For the method to fill in: its steps in the old env or a twin.
+        earlier_seconds: For the method to fill in: the CPU time of work that it took from a cache.
+        verified_at: For a method that verifies its policy: the steps that it took, or infinity if it failed.
     """
 
     def __init__(
-        self, scenario: Scenario, old_policy: Any, seed: int, stop_at: float, per_doubling: int
+        self, scenario: Scenario, old_policy: Any, seed: int, stop_at: float | None, per_doubling: int
     ) -> None:
+        assert scenario.objective is not None
         self.scenario = scenario
+        self.objective = scenario.objective
         self.old_policy = old_policy
         self.seed = seed
         self.budget = scenario.budget
         self.features = scenario.features
         self.notes: dict[str, Any] = {}
-        self.steps = self.episodes = self.failed_episodes = 0
+        self.steps = self.episodes = self.failed_episodes = self.free_steps = 0
+        self.verified_at: float | None = None
         self.curve: list[Checkpoint] = []
-        self.scoring_seconds = 0.0
-        starts = held_out_starts(seed, scenario.eval_episodes)
-        self._scorer = Scorer(scenario.make_env, starts, scenario.success)
+        self.scoring_seconds = self.earlier_seconds = 0.0
         self.env = Meter(scenario.make_env(), self)
-        self.success = success_test(self.env, scenario.success)
         self.env.reset(seed=seed)
         self.env.action_space.seed(seed)
-        self._stop_at = stop_at
+        starts = held_out_starts(seed, scenario.eval_episodes)
+        self._scorer = Scorer(scenario.make_scoring_env or scenario.make_env, starts, scenario.success)
+        self._score_old_policy()
+        top = ceiling(self.objective, self._before)
+        self.level = scenario.target
+        if self.level is None and top < math.inf:
+            self.level = min(top, level_between(self._broken, top))
+        self.stop_at = next(score for score in (stop_at, scenario.target, top) if score is not None)
+        self.success = self._test_of_success()
         self._schedule = checkpoint_steps(self.budget, per_doubling)
         self._due = 0
         self._is_held = False
+        self._put_off: list[_Spent] = []
         self._policy = old_policy
-        self._old_score = None if old_policy is None else self._scorer.score(old_policy)
         self._mended_starts: list[int] = []
-        self._score()
+        self.score_now()
 
     @property
     def remaining(self) -> int:
@@ -149,11 +138,26 @@ class Run:
     @contextmanager
     def hold(self) -> Iterator[None]:
         """Put off the checkpoints, for a method that has no policy to show until it is done."""
-        self._is_held = True
+        self._is_held, self._put_off = True, []
         try:
             yield
         finally:
             self._is_held = False
+
+    def score_history(self, history: Sequence[tuple[int, Any]]) -> None:
+        """Score the checkpoints that the last `hold` put off.
+
+        Args:
+            history: Pairs of real steps and the policy that the method would have handed over from then on,
+                in order. Before the first it is the watched policy.
+        """
+        scored, score = None, None
+        for spent in self._put_off:
+            policy = next((each for steps, each in reversed(history) if steps <= spent[0]), self._policy)
+            if score is None or policy is not scored:
+                scored, score = policy, self._score(policy)
+            self._add_checkpoint(spent, score)
+        self._put_off = []
 
     def stages(self) -> Iterator[int]:
         """Yield the steps to each next checkpoint, for a method that counts its own steps with `charge`."""
@@ -172,67 +176,126 @@ class Run:
         self.episodes += int(episodes)
         self.failed_episodes += int(failed_episodes)
 
+    def has_failed(self, episode: Episode) -> bool:
+        return self.success is not None and not self.success(episode)
+
     def score_if_due(self) -> None:
         """Score the policy if a checkpoint has come, and raise `RunOver` if no more steps may be taken."""
-        if self.steps >= self._due and not self._is_held and not self.has_recovered:
-            self._score()
+        if self.steps >= self._due and not self.has_recovered:
+            if self._is_held:
+                self._put_off.append(self._spent)
+                self._due = self._next_checkpoint()
+            else:
+                self.score_now()
         if self.steps >= self.budget or self.has_recovered:
             raise RunOver
 
+    def score_now(self) -> None:
+        """Add a checkpoint for the watched policy, such as one that was trained with no real steps."""
+        self._due = self._next_checkpoint()
+        if self._policy is None:
+            return
+        # Once steps were taken, the old policy might have been trained in place.
+        is_untouched = self._policy is self.old_policy and self.steps == 0
+        score = self._old_score if is_untouched else self._score(self._policy)
+        if self.curve and self.curve[-1].steps == self.steps and (self.steps or is_untouched):
+            self.curve.pop()
+        self._add_checkpoint(self._spent, score)
+
     @property
     def has_recovered(self) -> bool:
-        return bool(self.curve) and self.curve[-1].success >= self._stop_at
+        latest = [point.score(self.objective) for point in self.curve[-CHECKPOINTS_TO_STAY:]]
+        return len(latest) == CHECKPOINTS_TO_STAY and min(latest) >= self.stop_at
 
-    def finish(self) -> None:
-        """Score the method's last policy, unless the run was ended by that score."""
+    def finish(self, method: str, seconds: float) -> RunRecord:
+        """Score the method's last policy, and return what is kept of the run."""
         if self._policy is None:
             raise ValueError("The method gave no policy to score: call run.watch(policy).")
-        if not self.has_recovered:
-            self._score()
-
-    def play_mended_start(self) -> dict[str, Any] | None:
-        if not self._mended_starts:
-            return None
-        episode = self._scorer.play(self._policy, self._mended_starts[0])
-        return {"start": episode.seed, "actions": self.env.action_space.to_jsonable(episode.actions)}
+        if not (self.has_recovered and self.curve[-1].steps == self.steps):
+            self.score_now()
+        scores = self._episode_scores(self._old_score)
+        return RunRecord(
+            method,
+            self.seed,
+            self.curve,
+            self.notes,
+            seconds + self.earlier_seconds,
+            self._play_mended_start(),
+            objective=self.objective,
+            broken=self._broken,
+            broken_error=float(scores.std() / math.sqrt(max(len(scores) - 1, 1))),
+            before=self._before,
+            failure_line=self._failure_line,
+            stop_at=self.stop_at,
+            ran_out=self.remaining == 0,
+            free_steps=int(self.free_steps),
+            verified_at=self.verified_at,
+        )
 
     def close(self) -> None:
         self.env.close()
         self._scorer.close()
 
-    def _score(self) -> None:
-        self._due = next((steps for steps in self._schedule if steps > self.steps), self.budget)
-        if self._policy is None:
-            return
+    @property
+    def _spent(self) -> _Spent:
+        return self.steps, self.episodes, self.failed_episodes
+
+    def _next_checkpoint(self) -> int:
+        return next((steps for steps in self._schedule if steps > self.steps), self.budget)
+
+    def _score_old_policy(self) -> None:
+        scenario, old = self.scenario, self.old_policy
+        self._before: float | None = None
+        if old is not None and scenario.make_old_env is not None:
+            with closing(Scorer(scenario.make_old_env, self._scorer.starts, scenario.success)) as scorer:
+                self._before = float(self._episode_scores(scorer.score(old)).mean())
+        self._old_score = self._score(RandomPolicy(self.env.action_space, self.seed) if old is None else old)
+        self._broken = float(self._episode_scores(self._old_score).mean())
+
+    def _test_of_success(self) -> Success | None:
+        self._failure_line: float | None = None
+        if self.objective == "success" or self.scenario.success is not None:
+            return success_or_flag(self.scenario.success)
+        if (good := self.scenario.target if self._before is None else self._before) is None:
+            return None
+        self._failure_line = (self._broken + good) / 2
+        return ReturnAtLeast(self._failure_line)
+
+    def _episode_scores(self, score: Score) -> NDArray[np.float64]:
+        return score.succeeded.astype(float) if self.objective == "success" else score.returns
+
+    def _score(self, policy: Any) -> Score:
         started = time.process_time()
-        old = self._old_score
-        # Once steps were taken, the old policy might have been trained in place.
-        is_untouched = self._policy is self.old_policy and self.steps == 0
-        score = old if old is not None and is_untouched else self._scorer.score(self._policy)
-        kept = math.nan
-        if old is not None:
-            kept = score.succeeded[old.succeeded].mean() if old.succeeded.any() else math.nan
-            self._mended_starts = list(compress(self._scorer.starts, score.succeeded & ~old.succeeded))
-        if self.curve and self.curve[-1].steps == self.steps and (self.steps or is_untouched):
-            self.curve.pop()
-        spent = self.steps, self.episodes, self.failed_episodes
-        self.curve.append(
-            Checkpoint(*spent, float(score.succeeded.mean()), float(score.returns.mean()), float(kept))
-        )
+        score = self._scorer.score(policy)
         self.scoring_seconds += time.process_time() - started
+        return score
+
+    def _add_checkpoint(self, spent: _Spent, score: Score) -> None:
+        line = self._failure_line
+        old, new = (
+            each.succeeded if line is None else each.returns >= line for each in (self._old_score, score)
+        )
+        success = math.nan if self.success is None else float(new.mean())
+        kept = math.nan
+        if self.old_policy is not None and self.success is not None:
+            kept = float(new[old].mean()) if old.any() else math.nan
+            self._mended_starts = list(compress(self._scorer.starts, new & ~old))
+        self.curve.append(Checkpoint(*spent, success, float(score.returns.mean()), kept))
+
+    def _play_mended_start(self) -> dict[str, Any] | None:
+        if not self._mended_starts:
+            return None
+        episode = self._scorer.play(self._policy, self._mended_starts[0])
+        return {"start": episode.seed, "actions": self.env.action_space.to_jsonable(episode.actions)}
 
 
 Method = Callable[[Run], object]
 
 
 def checkpoint_steps(budget: int, per_doubling: int = PER_DOUBLING) -> list[int]:
-    """Geometrically spaced step counts, from a thousandth of the budget (or 16 steps) up to the budget."""
-    doublings = min(10.0, math.log2(max(budget / 16, 1)))
+    """Geometrically spaced step counts, from about 16 steps up to the budget."""
+    doublings = math.log2(max(budget / FIRST_CHECKPOINT, 1))
     return sorted({round(budget / 2 ** (k / per_doubling)) for k in range(int(doublings * per_doubling) + 1)})
-
-
-def default_stop(scenario: Scenario) -> float:
-    return STOP_AT if scenario.target is None else scenario.target
 
 
 def run_method(
@@ -244,15 +307,22 @@ def run_method(
     per_doubling: int = PER_DOUBLING,
     name: str = "method",
 ) -> RunRecord:
-    """Run a method once, until its budget is spent or its success rate reaches `stop_at`."""
+    """Run a method once, until it stops, its budget is spent, or its score stays at `stop_at`.
+
+    Args:
+        scenario: The change, and the policy that it breaks.
+        method: A function of a `Run`.
+        seed: Decides the old policy, the held-out starts and all chance in the run.
+        stop_at: By default the scenario's target, else the old policy's score before the change.
+        per_doubling: How often the policy is scored each time that the steps double.
+        name: The method's label in the record.
+    """
+    scenario = with_objective(scenario)
     with isolated(seed):
         old_policy = None if scenario.old_policy is None else scenario.old_policy(seed)
-    stop_at = default_stop(scenario) if stop_at is None else stop_at
     # Seeded afresh, so that it makes no difference whether the old policy was trained or found in a cache.
     with isolated(seed), closing(Run(scenario, old_policy, seed, stop_at, per_doubling)) as run:
-        started = time.process_time() - run.scoring_seconds
+        started = cpu_seconds() - run.scoring_seconds
         with suppress(RunOver):
             method(run)
-        run.finish()
-        seconds = max(0.0, time.process_time() - started - run.scoring_seconds)
-        return RunRecord(name, seed, run.curve, run.notes, seconds, run.play_mended_start())
+        return run.finish(name, max(0.0, cpu_seconds() - started - run.scoring_seconds))

@@ -16,6 +16,7 @@ import joblib
 import numpy as np
 
 _LONGEST_SHOWN = 2_000
+_NO_SETTINGS = ("_np_random_seed", "_saved_kwargs")
 _SPECIAL = ("__init__", "__call__")
 
 
@@ -65,8 +66,12 @@ def _is_from_a_library(code: FunctionType | type) -> bool:
     module = code.__module__ or ""
     if "<" in code.__qualname__ or not hasattr(sys.modules.get(module), code.__qualname__.partition(".")[0]):
         return False
+    return _is_a_library(module)
+
+
+def _is_a_library(module: str) -> bool:
     package = module.partition(".")[0]
-    is_installed = "-packages" in (getattr(sys.modules[module], "__file__", None) or "")
+    is_installed = "-packages" in (getattr(sys.modules.get(module), "__file__", None) or "")
     return is_installed or package == "gym_restructure" or package in sys.stdlib_module_names
 
 
@@ -77,10 +82,18 @@ def _ingredients(function: FunctionType | type) -> list[Any]:
             function.__bases__,
             {name: part for name, part in members if name in _SPECIAL or name[:2] != "__"},
         ]
-    names = sorted(set(_global_names(function.__code__)) & function.__globals__.keys())
+    used = set(_global_names(function.__code__))
+    names = sorted(used & function.__globals__.keys())
     cells = [cell.cell_contents for cell in function.__closure__ or ()]
     defaults = [function.__defaults__, function.__kwdefaults__]
-    return [function.__code__, defaults, cells, [function.__globals__[name] for name in names]]
+    referred = [*cells, *(function.__globals__[name] for name in names)]
+    # `config.PIT` is as much a setting as `PIT` is.
+    attributes = [
+        {name: vars(module)[name] for name in sorted(used & vars(module).keys())}
+        for module in referred
+        if isinstance(module, ModuleType) and not _is_a_library(module.__name__)
+    ]
+    return [function.__code__, defaults, referred, attributes]
 
 
 def _global_names(code: CodeType) -> Iterator[str]:
@@ -111,7 +124,7 @@ def _contents(value: Any, inner: Any) -> Any:
 
 def _is_env_setting(name: str, value: Any) -> bool:
     is_plain = isinstance(value, gym.Env | str | int | float | np.ndarray | np.generic | dict | list | tuple)
-    return is_plain and (name == "_max_episode_steps" or not name.startswith("_"))
+    return is_plain and name not in _NO_SETTINGS
 
 
 def _digest(description: Any) -> str:

@@ -22,6 +22,11 @@ class Estimate(NamedTuple):
     low: float
     high: float
 
+    @property
+    def centre(self) -> "Estimate":
+        """The value alone, which is written without brackets."""
+        return Estimate(self.value, self.value, self.value)
+
     def __format__(self, spec: str) -> str:
         if math.isnan(self.value):
             return "n/a"
@@ -71,4 +76,6 @@ def estimate(values: ArrayLike, statistic: Statistic = np.mean) -> Estimate:
     data = data[~np.isnan(data)]
     if not len(data):
         return Estimate(math.nan, math.nan, math.nan)
+    if np.ptp(np.minimum(data, 1e100)) == 0:
+        return Estimate(*[float(data[0])] * 3)
     return Estimate(*map(float, band(data, statistic)))

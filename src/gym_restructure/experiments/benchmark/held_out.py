@@ -104,7 +104,7 @@ def _rotate_encoder(env: Env, angle: float) -> Env:
 
 _CASES = (
     Case(
-        "acrobot-swapped-sensors",
+        "held-out-1",
         "The two joints' speed sensors are swapped.",
         "ppo/Acrobot-v1_1",
         "Acrobot-v1",
@@ -112,21 +112,21 @@ _CASES = (
         budget=64_000,
     ),
     Case(
-        "car-icy-valley",
+        "held-out-2",
         "The engine has no effect between positions -0.7 and -0.35.",
         "dqn/MountainCar-v0_1",
         "MountainCar-v0",
         partial(_ActByState, transform=_slip_in_the_valley),
     ),
     Case(
-        "lander-swapped-engines",
+        "held-out-3",
         "The left and right engines are swapped.",
         "dqn/LunarLander-v2_1",
         "LunarLander-v3",
         _swap_side_engines,
     ),
     Case(
-        "lander-low-pull",
+        "held-out-4",
         "Below height 0.5, the side engines' command is 0.8 too high.",
         "ppo/LunarLanderContinuous-v2_1",
         "LunarLanderContinuous-v3",
@@ -134,7 +134,7 @@ _CASES = (
         budget=128_000,
     ),
     Case(
-        "biped-coupled-motors",
+        "held-out-5",
         "Each hip also gets 0.8 of the other hip's command.",
         "ppo/BipedalWalker-v3_1",
         "BipedalWalker-v3",
@@ -142,7 +142,7 @@ _CASES = (
         budget=128_000,
     ),
     Case(
-        "swimmer-slow-sensors",
+        "held-out-6",
         "Every sensor is smoothed: y = 0.9 y + 0.1 x.",
         "sac/Swimmer-v3_1",
         "Swimmer-v5",
@@ -150,7 +150,7 @@ _CASES = (
         hardware=True,
     ),
     Case(
-        "hopper-uphill",
+        "held-out-7",
         "The ground rises by 15 degrees.",
         "tqc/Hopper-v3_1",
         "Hopper-v5",
@@ -159,7 +159,7 @@ _CASES = (
         hardware=True,
     ),
     Case(
-        "walker-stiff-knee",
+        "held-out-8",
         "The left knee's damping rises from 0.1 to 15.",
         "ppo/Walker2d-v3_1",
         "Walker2d-v4",
@@ -169,7 +169,7 @@ _CASES = (
         budget=64_000,
     ),
     Case(
-        "cheetah-loose-cable",
+        "held-out-9",
         "The back thigh's motor cuts out while its angle is above 0.",
         "ppo/HalfCheetah-v3_1",
         "HalfCheetah-v5",
@@ -178,7 +178,7 @@ _CASES = (
         budget=64_000,
     ),
     Case(
-        "pendulum-turned-encoder",
+        "held-out-10",
         "The angle's encoder has turned by 0.5 rad, which mixes its cosine and sine.",
         "a2c/Pendulum-v1_1",
         "Pendulum-v1",

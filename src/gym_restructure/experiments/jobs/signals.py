@@ -9,6 +9,8 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
+import psutil
+
 _SECONDS_BETWEEN_LOOKS = 0.5
 
 
@@ -55,10 +57,11 @@ def _on_ctrl_c(handler: Any) -> Iterator[None]:
 def end_with(parent: int) -> None:
     """In a child of `parent`, exit once it is gone. A killed process cannot end its workers itself."""
 
-    def watch() -> None:
-        while os.getppid() == parent:
+    def watch(process: psutil.Process) -> None:
+        # An orphan gets a new parent on POSIX. On Windows it keeps the old one's id, which may be reused.
+        while os.getppid() == parent and process.is_running():
             time.sleep(_SECONDS_BETWEEN_LOOKS)
         os._exit(1)
 
     if os.getppid() == parent:
-        threading.Thread(target=watch, daemon=True).start()
+        threading.Thread(target=watch, args=[psutil.Process(parent)], daemon=True).start()

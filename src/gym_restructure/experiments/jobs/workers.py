@@ -1,8 +1,12 @@
 """Where jobs run: in local processes, or on a Dask cluster."""
 
+import asyncio
 import os
+from collections import deque
 from collections.abc import Generator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any
 
 import cloudpickle
 import joblib
@@ -14,6 +18,9 @@ from gym_restructure.reports.errors import one_line
 
 CONNECT_SECONDS = 10
 WORKER_SECONDS = 60
+SECONDS_BETWEEN_LOOKS = 5
+
+_DIED = Failure("Its process died: it crashed, or ran out of memory.")
 
 Outcomes = Generator[tuple[str, Stored | Failure], None, None]
 """Each job's name and outcome, in the order in which they finish."""
@@ -37,7 +44,7 @@ class Workers:
 def _on_cluster(jobs: Sequence[Job], scheduler: str) -> Outcomes:
     # Not through joblib's backend, which would run a one-worker cluster's jobs on this machine.
     try:
-        from distributed import Client, as_completed
+        from distributed import Client
         from distributed.comm import get_address_host_port
     except ImportError as error:
         raise ImportError("A scheduler needs Dask: pip install 'gym-restructure[dask]'.") from error
@@ -46,15 +53,37 @@ def _on_cluster(jobs: Sequence[Job], scheduler: str) -> Outcomes:
         get_address_host_port(scheduler)
     except ValueError as error:
         raise ValueError(f"scheduler={scheduler!r} is not allowed: expected tcp://HOST:PORT.") from error
-    with Client(scheduler, timeout=CONNECT_SECONDS, set_as_default=False) as client:
+    with Client(scheduler, timeout=CONNECT_SECONDS, set_as_default=False) as client, client.as_current():
+        yield from _submitted(client, jobs)
+
+
+def _submitted(client: Any, jobs: Sequence[Job]) -> Outcomes:
+    """Keep one job on each thread of the cluster.
+
+    When a worker dies, Dask blames every job that was queued there, and computes again each result that was
+    held there and not yet released.
+    """
+    from distributed import KilledWorker, wait
+
+    waiting, running = deque(jobs), dict[Any, str]()
+    while waiting or running:
         client.wait_for_workers(1, timeout=WORKER_SECONDS)
-        # As bytes, since Dask would look inside a job for futures and rebuild what it finds there.
-        names = {client.submit(_attempt_packed, cloudpickle.dumps(job), pure=False): job.name for job in jobs}
-        for future in as_completed(names, loop=client.loop):
+        for _ in range(min(len(waiting), sum(client.nthreads().values()) - len(running))):
+            job = waiting.popleft()
+            # As bytes, since Dask would look inside a job for futures and rebuild what it finds there.
+            running[client.submit(_attempt_packed, cloudpickle.dumps(job), pure=False)] = job.name
+        with suppress(asyncio.TimeoutError):
+            wait(list(running), SECONDS_BETWEEN_LOOKS, return_when="FIRST_COMPLETED")
+        for future in [future for future in running if future.done()]:
+            name = running.pop(future)
             try:
-                yield future.result()
+                outcome = future.result(timeout=WORKER_SECONDS)
+            except KilledWorker:
+                outcome = name, _DIED
             except Exception as error:
-                yield names[future], Failure(one_line(error))
+                outcome = name, Failure(one_line(error))
+            future.release()
+            yield outcome
 
 
 def _attempt_packed(job: bytes) -> tuple[str, Stored | Failure]:
@@ -80,7 +109,7 @@ def _on_this_machine(jobs: Sequence[Job], processes: int) -> Outcomes:
                 suspects = 2 * size
                 continue
             del waiting[batch[0].name]
-            yield batch[0].name, Failure("Its process died: it crashed, or ran out of memory.")
+            yield batch[0].name, _DIED
         suspects = max(0, suspects - 1)
 
 

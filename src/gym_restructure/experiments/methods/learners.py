@@ -10,7 +10,7 @@ from gym_restructure.experiments.methods.networks import (
     ALGORITHMS,
     NetworkLearner,
     algorithm_named,
-    is_network,
+    algorithm_of,
 )
 from gym_restructure.experiments.methods.tables import RULES, TableLearner, fits_a_table, table_of
 from gym_restructure.experiments.runs import Run
@@ -59,8 +59,8 @@ def choose_learner(named: Any, old_policy: Any, env: gym.Env[Any, Any]) -> Learn
         return as_learner(named)
     if (table := table_of(old_policy)) is not None:
         return TableLearner(type(table.rule))
-    if is_network(old_policy):
-        return NetworkLearner(type(old_policy))
+    if (algorithm := algorithm_of(old_policy)) is not None:
+        return NetworkLearner(algorithm)
     if fits_a_table(env):
         return as_learner("q-learning")
     return as_learner("sac" if isinstance(env.action_space, spaces.Box) else "ppo")

@@ -12,12 +12,17 @@ import numpy as np
 from gymnasium import spaces
 from numpy.typing import NDArray
 
+from gym_restructure.core.preprocessing import FrameStack, TimeFeature
+from gym_restructure.core.trained import LiveModel
 from gym_restructure.experiments.runs import Run
 
 ALGORITHMS = ("ppo", "a2c", "dqn", "sac", "td3")
 
 FINETUNING_EPSILON = 0.1
 """Where DQN's exploration starts when fine-tuning. SB3 would start it at 1 again."""
+
+LONGEST_WARM_UP = 1_000
+"""Unless settings say otherwise, fine-tuning makes its first update no later than this."""
 
 # What belongs to one training run, and so is not handed on to the next.
 _PER_RUN = {"policy", "env", "seed", "verbose", "tensorboard_log", "_init_setup_model"}
@@ -32,9 +37,14 @@ def algorithm_named(name: str) -> Any:
         ) from error
 
 
-def is_network(policy: Any) -> bool:
-    """Tell an SB3 model with a neural policy, without importing torch."""
-    return hasattr(policy, "policy_class") and hasattr(getattr(policy, "policy", None), "named_parameters")
+def algorithm_of(policy: Any) -> Any:
+    """The class of an SB3 model with a neural policy, or of one that `load_policy` read. Else None."""
+    if hasattr(policy, "to_sb3"):
+        return policy.algorithm and policy.algorithm_class
+    is_model = hasattr(policy, "policy_class") and hasattr(
+        getattr(policy, "policy", None), "named_parameters"
+    )
+    return type(policy) if is_model else None
 
 
 def get_weights(model: Any) -> dict[str, NDArray[Any]]:
@@ -62,38 +72,70 @@ class NetworkLearner:
     algorithm: Any
 
     def can_continue(self, old_policy: Any) -> bool:
-        return isinstance(old_policy, self.algorithm)
+        own = algorithm_of(old_policy)
+        return own is not None and issubclass(own, self.algorithm)
 
     def start(self, run: Run, env: gym.Env[Any, Any], settings: Mapping[str, Any]) -> Any:
-        allowed = sorted(set(inspect.signature(self.algorithm).parameters) - _PER_RUN)
-        if unknown := sorted(set(settings) - set(allowed)):
-            raise ValueError(f"{self.algorithm.__name__} has no setting {unknown[0]!r}: it has {allowed}.")
-        old = run.old_policy
-        if self.can_continue(old):
-            policy, inherited = old.policy_class, _hyperparameters(old, allowed)
-            env = _normalised_as(old, env)
-        else:
-            policy, inherited = self._default_policy(env), {}
-        return self.algorithm(policy, env, seed=run.seed, **deepcopy({**inherited, **settings}))
+        old = self._old_model(run, env) if self.can_continue(run.old_policy) else None
+        return self._model_like(old, env, run.seed, settings)
 
     def resume(self, run: Run, env: gym.Env[Any, Any], settings: Mapping[str, Any]) -> Any:
         """Take over the old weights. The optimiser and the replay buffer start empty."""
-        if hasattr(run.old_policy, "exploration_initial_eps"):
-            settings = {"exploration_initial_eps": FINETUNING_EPSILON, **settings}
-        agent = self.start(run, env, settings)
-        set_weights(agent, get_weights(run.old_policy))
+        old, defaults = self._old_model(run, env), {}
+        if hasattr(old, "exploration_initial_eps"):
+            defaults["exploration_initial_eps"] = FINETUNING_EPSILON
+        if hasattr(old, "learning_starts"):
+            defaults["learning_starts"] = min(old.learning_starts, LONGEST_WARM_UP)
+        agent = self._model_like(old, env, run.seed, {**defaults, **settings})
+        set_weights(agent, get_weights(old))
+        # SB3 would fill the buffer with random actions. Here the trained policy acts, and updates wait.
+        agent.warm_up_steps, agent.learning_starts = getattr(agent, "learning_starts", 0), 0
         return agent
 
     def train(self, run: Run, agent: Any) -> None:
-        agent.learn(run.remaining, callback=_credit_executed_action)
+        learn(agent, run.remaining)
+
+    def _old_model(self, run: Run, env: gym.Env[Any, Any]) -> Any:
+        old = run.old_policy
+        return old.to_sb3(env) if hasattr(old, "to_sb3") else old
+
+    def _model_like(self, old: Any, env: gym.Env[Any, Any], seed: int, settings: Mapping[str, Any]) -> Any:
+        allowed = sorted(set(inspect.signature(self.algorithm).parameters) - _PER_RUN)
+        if unknown := sorted(set(settings) - set(allowed)):
+            raise ValueError(f"{self.algorithm.__name__} has no setting {unknown[0]!r}: it has {allowed}.")
+        if old is None:
+            return self.algorithm(self._default_policy(env), env, seed=seed, **deepcopy(dict(settings)))
+        arguments = deepcopy({**_hyperparameters(old, allowed), **settings})
+        return self.algorithm(old.policy_class, _wrapped_as(old, env), seed=seed, **arguments)
 
     def _default_policy(self, env: gym.Env[Any, Any]) -> str:
         stem = "MultiInput" if isinstance(env.observation_space, spaces.Dict) else "Mlp"
         return next(name for name in self.algorithm.policy_aliases if name.startswith(stem))
 
 
+def learn(agent: Any, steps: int) -> None:
+    """`agent.learn`, with no update in the warm-up that `resume` may have set."""
+    warm_up, gradient_steps = getattr(agent, "warm_up_steps", 0), getattr(agent, "gradient_steps", None)
+
+    def on_step(variables: dict[str, Any], _: dict[str, Any]) -> bool:
+        if warm_up:
+            agent.gradient_steps = gradient_steps if agent.num_timesteps > warm_up else 0
+        _credit_executed_action(variables)
+        return True
+
+    agent.learn(steps, callback=on_step)
+
+
 def _hyperparameters(model: Any, names: list[str]) -> dict[str, Any]:
+    """The model's own, adapted from its `n_envs` envs to one so that each update sees as many new steps."""
     found = {name: getattr(model, name) for name in names if hasattr(model, name)}
+    if hasattr(model, "rollout_buffer"):
+        found["n_steps"] = model.n_steps * model.n_envs
+    elif "train_freq" in found:
+        count, unit = model.train_freq
+        found["train_freq"] = count * model.n_envs, unit.value
+    if hasattr(found.get("action_noise"), "base_noise"):
+        found["action_noise"] = model.action_noise.base_noise
     # SB3 fills these in from `n_steps` and `gamma`. Handing them on would override new values of those.
     if getattr(found.get("replay_buffer_class"), "__module__", "") == "stable_baselines3.common.buffers":
         del found["replay_buffer_class"]
@@ -105,19 +147,27 @@ def _hyperparameters(model: Any, names: list[str]) -> dict[str, Any]:
     return found
 
 
-def _normalised_as(model: Any, env: gym.Env[Any, Any]) -> Any:
-    """Put `env` behind a frozen copy of the VecNormalize that `model` was trained under, if there was one."""
-    from stable_baselines3.common.vec_env import DummyVecEnv
+def _wrapped_as(model: Any, env: gym.Env[Any, Any]) -> Any:
+    """Put `env` behind copies of the VecEnv wrappers that `model` sees its own through, statistics frozen."""
+    from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack
 
-    normaliser = deepcopy(model.get_vec_normalize_env())
-    if normaliser is None:
-        return env
-    normaliser.set_venv(DummyVecEnv([lambda: env]))
-    normaliser.training = False
-    return normaliser
+    from gym_restructure.io.sb3.training import VecTimeFeature
+
+    wrapped: Any = DummyVecEnv([lambda: env])
+    for step in LiveModel(model).preprocessing:
+        if isinstance(step, TimeFeature):
+            wrapped = VecTimeFeature(wrapped, step)
+        elif isinstance(step, FrameStack):
+            wrapped = VecFrameStack(wrapped, step.frames, "first" if step.channels_first is True else None)
+        else:
+            normaliser = deepcopy(step.statistics)
+            normaliser.set_venv(wrapped)
+            normaliser.training = False
+            wrapped = normaliser
+    return wrapped
 
 
-def _credit_executed_action(variables: dict[str, Any], _: dict[str, Any]) -> bool:
+def _credit_executed_action(variables: dict[str, Any]) -> None:
     """Where a wrapper replaced the action, have an off-policy learner store the one that was executed."""
     executed = variables["infos"][0].get("executed_action")
     if executed is not None and "buffer_actions" in variables:
@@ -126,4 +176,3 @@ def _credit_executed_action(variables: dict[str, Any], _: dict[str, Any]) -> boo
         variables["buffer_actions"][0] = (
             model.policy.scale_action(np.asarray(executed)) if is_scaled else executed
         )
-    return True

@@ -1,16 +1,25 @@
 """The ways of recovering from a change. Each is a function of a `Run`; its keywords go to the learner."""
 
-from collections.abc import Mapping
+import math
+import time
+from collections.abc import Mapping, MutableMapping
+from contextlib import closing
 from typing import Any
 
 import gymnasium as gym
 
 import gym_restructure as gr
+from gym_restructure.core.objectives import spec_threshold
 from gym_restructure.experiments.methods.guidance import Guided, fading_reuse, random_handover
 from gym_restructure.experiments.methods.learners import Learner, as_learner, choose_learner
-from gym_restructure.experiments.methods.tables import TableLearner, fits_a_table, table_of
+from gym_restructure.experiments.methods.networks import get_weights, learn, set_weights
+from gym_restructure.experiments.methods.randomisation import Randomised
+from gym_restructure.experiments.methods.tables import TableLearner, forgetting_table
 from gym_restructure.experiments.runs import Run
 from gym_restructure.tabular import PAPER_FORGETTING, ProfitSharingRule, TabularAgent
+
+HIGHEST_LEVEL = 0.99
+"""No number of episodes can show that a policy always succeeds, so `repair` is asked for at most this."""
 
 
 def frozen(run: Run) -> None:
@@ -25,14 +34,34 @@ def scratch(run: Run, **settings: Any) -> None:
 
 def finetune(run: Run, **settings: Any) -> None:
     """Go on training a copy of the old policy."""
-    learner, old = _learner(run), _old_policy(run)
-    if not learner.can_continue(old):
-        raise ValueError(
-            f"finetune cannot go on training a {type(old).__name__} with {learner}: it needs an SB3 model or "
-            "a tabular agent, of the scenario's own algorithm."
-        )
+    learner = _learner(run)
     agent = learner.resume(run, run.env, _tuned(run, "finetune") | settings)
     run.watch(agent)
+    learner.train(run, agent)
+
+
+def domain_randomisation(run: Run, cache: MutableMapping[Any, Any] | None = None, **settings: Any) -> None:
+    """Fine-tune in a `Randomised` old env for free, and then go on in the changed env as `finetune` does.
+
+    `pretraining_steps` (by default, the budget) and `spread` (1.5) are for the first part, which keeps the
+    old policy's own hyperparameters. It does not depend on the change, so runs of one old policy and env may
+    share it through a `cache`. Each is charged its CPU time.
+    """
+    settings = _tuned(run, "finetune") | _tuned(run, "domain-randomisation") | settings
+    steps, spread = settings.pop("pretraining_steps", run.budget), settings.pop("spread", 1.5)
+    learner, key, cache = _learner(run), (run.seed, steps, spread), {} if cache is None else cache
+    if key in cache:
+        run.earlier_seconds = cache[key][1]
+    else:
+        started = time.process_time()
+        with closing(Randomised(_old_env(run), spread, run.seed)) as env:
+            learn(pretrained := learner.resume(run, env, {}), steps)
+        cache[key] = get_weights(pretrained), time.process_time() - started, pretrained.num_timesteps
+    weights, _, run.free_steps = cache[key]
+    agent = learner.resume(run, run.env, settings)
+    set_weights(agent, weights)
+    run.watch(agent)
+    run.score_now()
     learner.train(run, agent)
 
 
@@ -44,15 +73,14 @@ def forgetting(run: Run, **settings: Any) -> None:
     """
     settings = {"forgetting": PAPER_FORGETTING.forgetting} | _tuned(run, "forgetting") | settings
     pretraining_steps = settings.pop("pretraining_steps", run.budget)
-    learner, old = TableLearner(ProfitSharingRule), table_of(run.old_policy)
-    if old is not None and hasattr(old.rule, "forgetting"):
+    learner, old = TableLearner(ProfitSharingRule), forgetting_table(run.old_policy)
+    if old is not None:
         agent = old.copy(seed=run.seed).configure(**settings)
-    elif fits_a_table(run.env) and run.scenario.make_old_env is not None:
-        with run.scenario.make_old_env() as old_env:
+    else:
+        with closing(_old_env(run)) as old_env:
             agent = TabularAgent(ProfitSharingRule(), old_env, seed=run.seed).configure(**settings)
             agent.learn(pretraining_steps)
-    else:
-        raise ValueError("forgetting needs a profit-sharing old policy, or the old env and discrete spaces.")
+        run.free_steps = pretraining_steps
     run.watch(agent.set_env(run.env))
     learner.train(run, agent)
 
@@ -98,28 +126,52 @@ def gate(run: Run, **settings: Any) -> None:
 
 
 def repair(run: Run, **settings: Any) -> None:
-    """`repair` with its defaults, charged for all of its steps, verification included.
+    """`repair`, given the old env if there is one, and asked for the run's level.
 
     `budget` gives it fewer steps than the run allows.
     """
     settings = _tuned(run, "repair") | settings
+    if run.scenario.make_old_env is None:
+        _repair(run, settings)
+        return
+    with closing(_old_env(run)) as env_before:
+        _repair(run, {"env_before": env_before, **settings})
+
+
+def repair_without_simulator(run: Run, **settings: Any) -> None:
+    """`repair` with the changed env alone."""
+    _repair(run, _tuned(run, "repair") | _tuned(run, "repair-no-simulator") | settings)
+
+
+def _repair(run: Run, settings: dict[str, Any]) -> None:
     budget = min(settings.pop("budget", None) or run.budget, run.budget)
+    settings = _aim(run) | settings
     with run.hold():
         result = gr.repair(
             _old_policy(run),
             run.env,
             budget=budget,
-            success=run.success,
+            success=run.scenario.success,
             features=run.features,
             seed=run.seed,
             **settings,
         )
-    run.notes.update(status=result.status, clauses=result.clauses, explanations=result.explanations)
-    # The meter takes each unfinished episode for a failure, but `repair` also leaves those sure to succeed.
-    run.failed_episodes = result.failed_episodes
-    if found := [steps for steps, policy in result.history if policy.fix == result.policy.fix]:
-        run.notes["found_at"] = found[0]
+    # The meter decides: any step that `repair` did not count is taken to have come before its first fix.
+    uncounted = max(0, run.steps - result.env_steps)
+    run.score_history([(steps + uncounted, policy) for steps, policy in result.history])
     run.watch(result.policy)
+    run.free_steps = result.free_steps
+    run.verified_at = run.steps if result.status in ("repaired", "nothing broken") else math.inf
+    run.notes.update(status=result.status, clauses=result.clauses, explanations=result.explanations)
+
+
+def _aim(run: Run) -> dict[str, float]:
+    """The run's level, as `repair` takes it."""
+    if run.objective == "success":
+        return {"level": min(run.level, HIGHEST_LEVEL)} if run.level else {}
+    if run.level is not None:
+        return {"target": run.level}
+    return {"target": math.inf if (threshold := spec_threshold(run.env)) is None else threshold}
 
 
 def plain_agent(run: Run, learner: Any, **settings: Any) -> None:
@@ -140,6 +192,12 @@ def _learner(run: Run) -> Learner:
 
 def _tuned(run: Run, method: str) -> dict[str, Any]:
     return dict(run.scenario.settings.get(method, {}))
+
+
+def _old_env(run: Run) -> gym.Env[Any, Any]:
+    if run.scenario.make_old_env is None:
+        raise ValueError(f"This method needs the old env, and the scenario {run.scenario.name!r} has none.")
+    return run.scenario.make_old_env()
 
 
 def _old_policy(run: Run) -> Any:

@@ -11,6 +11,7 @@ from gymnasium import spaces
 from gym_restructure.core.episodes import Episode
 from gym_restructure.core.spaces import Components
 from gym_restructure.experiments.runs import Run
+from gym_restructure.experiments.scenario import ReturnAtLeast
 from gym_restructure.tabular import LSRule, MeanProfitSharingRule, QRule, TabularAgent
 
 RULES = {"q-learning": QRule, "ls-q": LSRule, "profit-sharing": MeanProfitSharingRule}
@@ -23,6 +24,12 @@ def table_of(policy: Any) -> TabularAgent | None:
     """The tabular agent that a policy is, or that its SB3 shell holds."""
     core = getattr(policy, "core", policy)
     return core if isinstance(core, TabularAgent) else None
+
+
+def forgetting_table(policy: Any) -> TabularAgent | None:
+    """The policy's table, if it learns by profit sharing."""
+    table = table_of(policy)
+    return table if table is not None and hasattr(table.rule, "forgetting") else None
 
 
 def fits_a_table(env: gym.Env[Any, Any]) -> bool:
@@ -52,11 +59,11 @@ class TableLearner:
         return old.copy(seed=run.seed).set_env(env).configure(**{**defaults, **settings})
 
     def train(self, run: Run, agent: TabularAgent) -> None:
-        if agent.env is not run.env or run.scenario.success is not None:
+        if agent.env is not run.env or not isinstance(run.scenario.success, ReturnAtLeast | None):
             agent.learn(run.remaining)
             return
-        # The compiled loop cannot pass through the run's meter. It keeps enough of each episode for the
-        # default test of success, though not for the user's own.
+        # The compiled loop cannot pass through the run's meter. It keeps each episode's flag and return,
+        # which is not enough for a test of the user's own.
         with run.scenario.make_env() as env:
             agent.set_env(env)
             for stage, steps in enumerate(run.stages()):
@@ -65,7 +72,8 @@ class TableLearner:
 
 
 def _count_failed(run: Run, ended: Any) -> int:
-    unjudged = ended.successes < 0
-    returns, counts = np.unique(ended.returns[unjudged], return_counts=True)
-    failed = [not run.success(Episode([], rewards=[total])) for total in returns]
-    return int((ended.successes == 0).sum() + counts[np.array(failed, bool)].sum())
+    if run.objective == "success" and run.scenario.success is None:
+        return int((ended.successes <= 0).sum())
+    returns, counts = np.unique(ended.returns, return_counts=True)
+    failed = [run.has_failed(Episode([], rewards=[total])) for total in returns]
+    return int(counts[np.array(failed, bool)].sum())

@@ -1,6 +1,6 @@
 """Changes that break a trained policy: the named ones, and the type for your own."""
 
+from gym_restructure.experiments.scenario import Scenario
 from gym_restructure.experiments.scenarios.catalogue import SCENARIOS, get_scenario
-from gym_restructure.experiments.scenarios.scenario import Scenario
 
 __all__ = ["SCENARIOS", "Scenario", "get_scenario"]

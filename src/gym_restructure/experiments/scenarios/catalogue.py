@@ -5,11 +5,11 @@ from functools import partial
 
 import gymnasium as gym
 
+from gym_restructure.experiments.scenario import ReturnAtLeast, Scenario
 from gym_restructure.experiments.scenarios import changes
 from gym_restructure.experiments.scenarios.lava import minigrid_lava
 from gym_restructure.experiments.scenarios.moves import MoveLearner, train_on_growing_worlds
 from gym_restructure.experiments.scenarios.networks import ShippedNetwork
-from gym_restructure.experiments.scenarios.scenario import Scenario
 from gym_restructure.experiments.scenarios.tables import TrainedTable
 from gym_restructure.experiments.scenarios.tuned import TUNED
 from gym_restructure.tabular import QRule
@@ -60,6 +60,7 @@ def _frozen_lake() -> Scenario:
         make_old_env=before,
         make_env=partial(before, hole=(3, 4)),
         old_policy=TrainedTable(before, rule, training_steps=1_000_000),
+        success=ReturnAtLeast(1),
         features=changes.lake_features,
         budget=20_000,
         # There is one start and no chance.
@@ -76,6 +77,7 @@ def _slippery_lake() -> Scenario:
         make_old_env=before,
         make_env=partial(before, hole=(2, 6)),
         old_policy=TrainedTable(before, rule, training_steps=3_000_000),
+        success=ReturnAtLeast(1),
         features=changes.lake_features,
         budget=500_000,
         eval_episodes=200,
@@ -156,7 +158,7 @@ def _giant_swing() -> Scenario:
 
 
 _CATALOGUE = {
-    scenario.name: replace(scenario, settings=TUNED.get(scenario.name, {}))
+    scenario.name: replace(scenario, objective="success", settings=TUNED.get(scenario.name, {}))
     for scenario in (
         _tabular_blocks(4, budget=20_000, training_steps=50_000),
         _tabular_blocks(6, budget=2_000_000, training_steps=3_000_000),

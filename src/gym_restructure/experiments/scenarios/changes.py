@@ -74,7 +74,7 @@ def ended_early(episode: Episode) -> bool:
 
 
 def was_rewarded(episode: Episode) -> bool:
-    """The lakes and MiniGrid pay only at the goal."""
+    """MiniGrid pays only at the goal."""
     return episode.total_reward > 0
 
 

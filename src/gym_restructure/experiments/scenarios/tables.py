@@ -4,7 +4,7 @@ from contextlib import closing
 from dataclasses import dataclass
 from functools import lru_cache
 
-from gym_restructure.experiments.scenarios.scenario import EnvFactory
+from gym_restructure.experiments.scenario import EnvFactory
 from gym_restructure.tabular import QRule, TabularAgent
 
 
