@@ -4,6 +4,7 @@ import inspect
 import os
 import subprocess
 import sys
+from collections import deque
 
 import gymnasium as gym
 import numpy as np
@@ -19,6 +20,7 @@ from gym_restructure.tabular import (
     ProfitSharingRule,
     QRule,
     TabularAgent,
+    driver,
     routines,
 )
 from gym_restructure.wrappers import PreconditionGateWrapper
@@ -120,13 +122,13 @@ def test_the_gate_as_data(rule):
 
     def job(agent, compiled):
         in_stages(agent, compiled)
-        agent.env.set_failure(lambda observation: observation[1] != 4)
+        agent.env.set_failure("fail(S) :- on(b,_,S).")
         agent.learn(1000, resume=True, compiled=compiled)
         agent.set_env(blocks()).learn(300, compiled=compiled)
         agent.set_env(make()).learn(300, compiled=compiled)
 
     def make():
-        return PreconditionGateWrapper(blocks(no_on_to_on=True), old, lambda observation: observation[0] != 4)
+        return PreconditionGateWrapper(blocks(no_on_to_on=True), old, "fail(S) :- on(a,_,S).")
 
     assert [env.real_steps for env in both_ways(rule, make, job)] == [300, 300]
 
@@ -165,6 +167,27 @@ def patched():
 def test_code_that_the_loop_does_not_reproduce_is_never_skipped(make):
     with pytest.raises(ValueError, match="cannot be compiled"):
         TabularAgent(QRule(), make()).learn(10, compiled=True)
+
+
+@pytest.mark.parametrize("name", ["_max_episode_steps", "episode_times", "_steps_since_rendering"])
+def test_a_wrapper_that_keeps_other_state_is_stepped(name):
+    env = Monitor(gym.make("Taxi-v4"))
+    agent = TabularAgent(QRule(), env, seed=0).learn(40, compiled=True)
+    setattr(env if name == "episode_times" else env.env, name, deque() if name == "episode_times" else 200.0)
+    with pytest.raises(ValueError, match="does not keep the expected state"):
+        agent.learn(40, compiled=True)
+    assert agent.learn(60).num_timesteps == 100
+
+
+def test_a_failure_callable_is_never_skipped(monkeypatch):
+    monkeypatch.setattr(driver, "WORTH_LOADING", 100)
+    old = TabularAgent(QRule(), blocks(), seed=0).learn(3000)
+
+    def learned(compiled):
+        gate = PreconditionGateWrapper(blocks(no_on_to_on=True), old, lambda _: gate.real_steps > 1500)
+        return TabularAgent(QRule(), gate, seed=0).learn(3000, compiled=compiled)
+
+    assert_same_agent(learned(None), learned(False))
 
 
 def test_a_patched_class_is_stepped(monkeypatch):

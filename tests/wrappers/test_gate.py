@@ -150,7 +150,6 @@ def test_a_steady_policy_is_soon_answered_from_memory_and_the_memory_is_bounded(
     env = Gate(Guess(FOUR, steps=5000), lambda state: asked.append(state) or 0, never)
     rollout(env, zero, seed=0)
     assert len(asked) < 300
-    assert env.is_tabulable
     monkeypatch.setattr(routing, "MAX_REMEMBERED_NUMBERS", 1000)
     env = Gate(Guess(spaces.Box(0, 1, (9,)), steps=2000), zero, never)
     rollout(env, zero, seed=0)

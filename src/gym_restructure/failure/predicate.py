@@ -67,7 +67,20 @@ class FailurePredicate:
         env: gym.Env[Any, Any],
         features: Description | Features | None = None,
     ) -> "FailurePredicate":
-        """Read rules for `fail(S)`, and any rules that they call, such as an edited `to_prolog()`."""
+        """Read rules for `fail(S)`, and any rules that they call, such as an edited `to_prolog()`.
+
+        Args:
+            text: Prolog clauses.
+            old_policy: The policy whose failures they tell. Rules may speak of its action.
+            env: Gives the spaces and the description. It is not stepped.
+            features: What the rules read, as in `learn_failure`.
+
+        Example:
+            >>> lake = gym.make("FrozenLake-v1")
+            >>> failure = FailurePredicate.from_prolog("fail(S) :- obs(S,V), V > 9.", lambda cell: 2, lake)
+            >>> failure(3), failure(10)
+            (False, True)
+        """
         clauses = parse_clauses(text)
         if not any(signature(clause.head) == signature(FAIL) for clause in clauses):
             raise ValueError("The rules do not define fail(S). For one that never holds: fail(S) :- false.")
@@ -81,7 +94,7 @@ class FailurePredicate:
         env: gym.Env[Any, Any],
         features: Description | Features | None = None,
     ) -> "FailurePredicate":
-        """Read Prolog text, a file of it, or a file that `save` wrote."""
+        """Read Prolog text, a file of it, or a file that `save` wrote. The rest is as in `from_prolog`."""
         if isinstance(source, str) and ("fail(" in source or ":-" in source or not source.strip()):
             return cls.from_prolog(source, old_policy, env, features)
         if Path(source).suffix == ".zip" or is_archive(source):
@@ -95,6 +108,7 @@ class FailurePredicate:
         return self.holds(observation, act_from(self._old, None, observation, action_masks)[0])
 
     def holds(self, observation: Any, old_action: Any) -> bool:
+        """Apply the rules to an `observation` and the `old_action` there, without asking the policy."""
         if not self._is_checked:
             # The names of a callable's features show only once it has been called.
             facts, modes = self.describer.facts(observation, old_action), self.describer.body_modes()
@@ -158,8 +172,11 @@ class FailurePredicate:
     def export_examples(self, path: PathLike) -> None:
         """Write the examples, modes and background for another ILP system.
 
-        A path that ends in `.b` gives Aleph's `.b`, `.f` and `.n`. Any other gives one Progol file, as in the
-        paper's appendix. A situation is written once for each episode that met it.
+        A situation is written once for each episode that met it.
+
+        Args:
+            path: One that ends in `.b` gives Aleph's `.b`, `.f` and `.n`. Any other gives one Progol file, as
+                in the paper's appendix.
         """
         if not self._examples:
             raise ValueError("This predicate has no examples: only one straight from learn_failure does.")
@@ -174,7 +191,7 @@ class FailurePredicate:
             write_progol(path, *problem)
 
     def save(self, path: PathLike) -> None:
-        """Write the rules, without pickle. `gym_restructure.load` needs the old policy again."""
+        """Write the rules to `path`, without pickle. `gym_restructure.load` needs the old policy again."""
         write_archive(path, self.to_archive(self.old_policy))
 
     def fingerprint(self, policy: Any) -> Fingerprint:

@@ -64,8 +64,8 @@ class Router:
 
     @property
     def is_a_table(self) -> bool:
-        """Whether the old policy is known to act on the observation alone, and no answer has varied."""
-        is_proven = self._old_is_steady or self._confirmed >= PROBATION
+        """Whether the answers are known to follow from the observation alone. A user's code might not."""
+        is_proven = self._old_is_steady and isinstance(self.failure, FailurePredicate)
         return is_proven and not (self._varies or self.old.is_recurrent)
 
     def start(self) -> Any:

@@ -79,7 +79,13 @@ def _with_slots(term: Term) -> Term:
 
 
 def parse_modes(text: str) -> list[Mode]:
-    """Read declarations such as `:- modeb(*, on(-block, +block, +state)).` The `:-` is optional."""
+    """Read the mode declarations in `text`. The `:-` before each is optional.
+
+    Example:
+        >>> (mode,) = parse_modes(":- modeb(*, on(-block, +block, +state)).")
+        >>> mode.functor, [slot.sign for slot in mode.slots]
+        ('on', ['-', '+', '+'])
+    """
     reader = Reader(text)
     return [
         mode_from_term(term.args[0] if isinstance(term, Struct) and term.functor == ":-" else term, reader)

@@ -277,7 +277,12 @@ _NOT_HEADS = {(name, 2) for name in (",", ";", "|", "->", "-->", ":-", ":", "=",
 
 
 def parse_term(text: str) -> Term:
-    """Read one term, written without a full stop."""
+    """Read one term from a `text` without a full stop.
+
+    Example:
+        >>> parse_term("on(a, X)")
+        Struct(functor='on', args=('a', Var(name='X')))
+    """
     terms = list(Reader(text + "\n."))
     if len(terms) != 1:
         raise ValueError(f"Expected one term but found {len(terms)} in {text[:60]!r}.")
@@ -285,7 +290,12 @@ def parse_term(text: str) -> Term:
 
 
 def parse_clauses(text: str) -> list[Clause]:
-    """Read facts and rules. Directives that only declare things are skipped, and any other is an error."""
+    """Read the facts and rules in `text`. A directive is an error, unless it only declares things.
+
+    Example:
+        >>> [len(clause.body) for clause in parse_clauses("bird(owl). flies(X) :- bird(X).")]
+        [0, 1]
+    """
     reader = Reader(text)
     return [reader.clause(term) for term in reader if not is_declaration(term)]
 

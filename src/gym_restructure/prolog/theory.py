@@ -66,7 +66,7 @@ class Theory:
         return "\n".join(map(str, self.clauses))
 
     def holds(self, goal: Term, facts: Iterable[Term] = ()) -> bool:
-        """Whether `goal`, or some instance of it, follows."""
+        """Whether `goal`, or some instance of it, follows, given a situation's ground `facts`."""
         situation = index_facts(facts)
         query, values = self._prepare(goal, situation)
         return bool(query.answer(values, situation, 1))
@@ -78,7 +78,7 @@ class Theory:
         return next((index for index, _ in query.answer(values, situation, 1)), None)
 
     def solutions(self, goal: Term, facts: Iterable[Term] = ()) -> list[Term]:
-        """The distinct instances of `goal` that follow: clause by clause, then in the order of the facts."""
+        """The distinct instances of `goal` that follow with these `facts`, in Prolog's order."""
         return [solution for _, solution in self.matching(goal, facts)]
 
     def matching(self, goal: Term, facts: Iterable[Term] = ()) -> list[tuple[int, Term]]:

@@ -29,6 +29,13 @@ class TabularAgent:
         seed: Fixes the agent's choices and the env's resets. Global random state is never touched.
 
     Copies and pickles leave the env behind: give them one with `set_env`.
+
+    Example:
+        >>> from gym_restructure.tabular import QRule
+        >>> lake = gym.make("FrozenLake-v1", desc=["SFG"], is_slippery=False)
+        >>> agent = TabularAgent(QRule(epsilon=0.5), lake, seed=0).learn(episodes=100)
+        >>> int(agent.predict(0, deterministic=True)[0])  # To the right.
+        2
     """
 
     def __init__(
@@ -143,6 +150,8 @@ class TabularAgent:
         """Learn for that many steps or episodes, whichever ends first.
 
         Args:
+            steps: The most env steps to take.
+            episodes: The most episodes to finish.
             resume: Go on with the episode under way, instead of resetting the env. Nobody else may have
                 used the env since the last call.
             compiled: True insists on the compiled loop and False compiles nothing. The result is the same.
@@ -176,6 +185,13 @@ class TabularAgent:
         """Return the action for an observation, or the actions for a batch. The table is only read.
 
         Without `action_masks`, the choice is among the actions that were legal in that state while learning.
+
+        Args:
+            observation: One observation, or a batch as a VecEnv gives it.
+            state: Unused. SB3's tools pass it.
+            episode_start: Likewise.
+            deterministic: Take the best action, and do not explore.
+            action_masks: The legal actions, as truth values; for a batch, a row for each.
         """
         space = self.observation_space
         shape = () if type(observation) is int else getattr(observation, "shape", "none")
@@ -263,10 +279,12 @@ class TabularAgent:
         return agent
 
     def save(self, path: PathLike | BinaryIO) -> None:
+        """Write the agent, without its env and with no pickle, to a `path` or an open binary file."""
         write_archive(path, self.to_archive())
 
     @classmethod
     def load(cls, path: PathLike | BinaryIO, env: gym.Env[Any, Any] | None = None) -> "TabularAgent":
+        """Read what `save` wrote to `path`, which runs no code. Give an `env` to go on learning."""
         with open_archive(path, KIND) as archive:
             agent = cls.from_archive(archive)
         return agent if env is None else agent.set_env(env)

@@ -17,6 +17,19 @@ _BEHAVIOUR = ("step", "reset", "action_masks")
 _CHECKERS = {"gymnasium.wrappers.common.OrderEnforcing", "gymnasium.wrappers.common.PassiveEnvChecker"}
 _TIME_LIMIT = "gymnasium.wrappers.common.TimeLimit"
 _MONITOR = "stable_baselines3.common.monitor.Monitor"
+# All that these wrappers keep. The loop writes it in their stead, so a version that differs is stepped.
+_STATE: dict[str, dict[str, Any]] = {
+    _TIME_LIMIT: {"_max_episode_steps": int, "_elapsed_steps": int},
+    _MONITOR: {
+        **dict.fromkeys(["rewards", "episode_returns", "episode_lengths", "episode_times"], list),
+        **dict.fromkeys(["reset_keywords", "info_keywords"], tuple),
+        **dict.fromkeys(["allow_early_resets", "needs_reset"], bool),
+        "total_steps": int,
+        "t_start": float,
+        "results_writer": object,
+        "current_reset_info": dict,
+    },
+}
 
 
 class NotCompilable(Exception):
@@ -37,6 +50,13 @@ def _is_unaltered(layer: Any, kind: type) -> bool:
         if method is not None and written_in not in {base.__module__ for base in kind.__mro__}:
             return False
     return True
+
+
+def _keeps_what_is_expected(layer: Any, expected: dict[str, Any]) -> bool:
+    own = vars(layer).keys() - vars(gym.Wrapper(layer.env)).keys() - {"_saved_kwargs"}
+    return own == expected.keys() and all(
+        isinstance(vars(layer)[name], kind) for name, kind in expected.items()
+    )
 
 
 def _offers(layer: Any, method: str) -> bool:
@@ -63,6 +83,8 @@ class Stack:
 
     def _accept(self, layer: Any) -> None:
         name = class_name(type(layer)) if _is_unaltered(layer, type(layer)) else ""
+        if name in _STATE and not _keeps_what_is_expected(layer, _STATE[name]):
+            raise NotCompilable(f"the wrapper {type(layer).__name__} does not keep the expected state")
         if name == _TIME_LIMIT and self._time_limit is None:
             self._time_limit = layer
         elif name == _MONITOR and self._time_limit is None and _is_plain_monitor(layer):

@@ -13,6 +13,7 @@ TOY_TEXT = {
     "gymnasium.envs.toy_text.taxi.TaxiEnv",
 }
 """The classes whose `step` and `reset` are known to do just what `FiniteMDP` does."""
+_STATE = ("P", "initial_state_distrib", "s", "lastaction")
 
 
 class FiniteMDP(NamedTuple):
@@ -72,7 +73,7 @@ class ToyText:
     def read(self) -> FiniteMDP | None:
         """Return the dynamics in the env's current state, or None if the table does not tell them."""
         env = self.env
-        if getattr(env, "fickle_passenger", False):
+        if getattr(env, "fickle_passenger", False) or not all(hasattr(env, name) for name in _STATE):
             return None
         starts = np.asarray(env.initial_state_distrib, float).tolist()
         if self._source != (env.P, starts):

@@ -1,0 +1,23 @@
+"""The examples in docstrings give what they show."""
+
+import doctest
+import importlib
+
+import pytest
+
+MODULES = [
+    "failure.learning",
+    "failure.predicate",
+    "ilp.learner",
+    "ilp.modes",
+    "prolog.parser",
+    "prolog.theory",
+    "tabular.agent",
+    "wrappers.monitor",
+]
+
+
+@pytest.mark.parametrize("name", MODULES)
+def test_examples_hold(name):
+    failed, attempted = doctest.testmod(importlib.import_module(f"gym_restructure.{name}"))
+    assert attempted > failed == 0
