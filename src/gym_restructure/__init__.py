@@ -12,6 +12,8 @@ from gym_restructure import envs as envs
 if TYPE_CHECKING:
     from gym_restructure.core.episodes import Episode as Episode
     from gym_restructure.descriptions import Description as Description
+    from gym_restructure.diagnosis import Diagnosis as Diagnosis
+    from gym_restructure.diagnosis import diagnose as diagnose
     from gym_restructure.experiments.comparing import compare as compare
     from gym_restructure.failure import FailurePredicate as FailurePredicate
     from gym_restructure.failure import GatedPolicy as GatedPolicy
@@ -33,6 +35,8 @@ _HOMES = {
     "FailurePredicate": "failure",
     "GatedPolicy": "failure",
     "learn_failure": "failure",
+    "Diagnosis": "diagnosis",
+    "diagnose": "diagnosis",
     "PatchedPolicy": "fixes",
     "RepairSession": "repairing",
     "RepairResult": "repairing",

@@ -1,0 +1,143 @@
+"""`diagnose`: collect or take episodes, and say what changed."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from gym_restructure.core.episodes import Episode, Player, Runner
+from gym_restructure.core.features import count_numbers
+from gym_restructure.core.policies import Actor, check_spaces
+from gym_restructure.core.spaces import check_count
+from gym_restructure.descriptions import Description, Features
+from gym_restructure.diagnosis.attributes import Env
+from gym_restructure.diagnosis.copying import Blueprint
+from gym_restructure.diagnosis.effects import time_limit
+from gym_restructure.diagnosis.findings import Findings, Traces
+from gym_restructure.diagnosis.measured import diagnose_measured
+from gym_restructure.diagnosis.placing import SetState
+from gym_restructure.diagnosis.replay import Replay
+from gym_restructure.diagnosis.result import Diagnosis
+from gym_restructure.diagnosis.simulator import UserKnobs
+from gym_restructure.diagnosis.steps import Steps, check_episodes
+from gym_restructure.diagnosis.study import Study
+
+MAX_OBSERVED_NUMBERS = 4096
+MAX_MEASURED_STEPS = 1000
+_FIRST_SHARE = 0.6
+"""Of the budget, this much is spent before a first fit says whether to explore."""
+
+
+def diagnose(
+    policy: Any = None,
+    env: Env | None = None,
+    *,
+    env_before: Env | Callable[[], Env],
+    budget: int = 500,
+    episodes: Sequence[Episode] | None = None,
+    features: Description | Features | None = None,
+    knobs: UserKnobs | None = None,
+    set_state: SetState | None = None,
+    explore: bool = True,
+    previous: Diagnosis | None = None,
+    max_seconds: float = 120.0,
+    seed: int = 0,
+) -> Diagnosis:
+    """Say what changed between `env_before` and the real env, and build a twin of the real one.
+
+    Give a policy and the real env, or logged episodes, or both. With episodes alone, no real env is stepped.
+
+    Args:
+        policy: What acts in `env`: the old policy.
+        env: The changed env. Only its spaces, `reset`, `step` and masks are used.
+        env_before: The env before the change, or a function that makes it. It is copied, and never stepped.
+        budget: How many steps to take in `env`.
+        episodes: Episodes of the changed env, by any policies. One that was cut short has neither
+            `terminated` nor `truncated` set.
+        features: What conditions may speak of: a callable `obs -> {name: value}` or a `Description`. By
+            default the description that `env_before` offers, else the observation's components.
+        knobs: More parameters to try, as `{name: (old value, function(env, value) that sets it)}`.
+        set_state: A function `(env, observation)` that puts a copy of `env_before` in the state observed.
+            By default that is learned from the copy's own steps.
+        explore: Allow random changes to the policy's actions in `env`, if a first fit calls for them.
+        previous: An earlier diagnosis against the same `env_before`, to start from. Give all the episodes
+            again, old and new. Its features, knobs and `set_state` are kept.
+        max_seconds: The CPU time after which a fit stops searching, and reports what it has.
+        seed: Makes the result repeatable, unless `max_seconds` is reached.
+
+    Example:
+        >>> import gymnasium as gym
+        >>> real, simulator = gym.make("Pendulum-v1", g=14.0), gym.make("Pendulum-v1")
+        >>> diagnosis = diagnose(lambda obs: [-obs[2] / 4], real, env_before=simulator, budget=100)
+        >>> [(change.name, change.before, round(change.after, 2)) for change in diagnosis.changes]
+        [('g', 10.0, 14.0)]
+    """
+    seed = check_count("seed", seed, 0)
+    if (policy is None) != (env is None) or (env is None and episodes is None):
+        raise TypeError("diagnose needs a policy and the changed env, or episodes= of that env.")
+    if previous is not None and not isinstance(previous, Diagnosis):
+        raise TypeError(f"previous={previous!r} is not allowed: expected a Diagnosis.")
+    if isinstance(max_seconds, bool) or not isinstance(max_seconds, int | float) or not max_seconds > 0:
+        raise ValueError(f"max_seconds={max_seconds!r} is not allowed: expected a number above 0.")
+    blueprint = Blueprint(env_before) if previous is None else previous._study.blueprint
+    if not 0 < (size := count_numbers(blueprint.observation_space)) <= MAX_OBSERVED_NUMBERS:
+        raise ValueError(
+            f"env_before's observation has {size:,} numbers, and diagnose reads from 1 to "
+            f"{MAX_OBSERVED_NUMBERS:,}: give it envs that observe the state, and not pictures of it."
+        )
+    known = check_episodes(
+        () if episodes is None else episodes, blueprint.observation_space, blueprint.action_space
+    )
+    if env is None:
+        if not any(map(len, known)):
+            raise ValueError("The episodes hold no steps.")
+        study = Study(blueprint, known, features, knobs, set_state) if previous is None else previous._study
+        return _fitted(study, known, previous, max_seconds, seed)
+    runner = Runner(env)
+    _check_same_spaces(blueprint, env)
+    check_spaces(policy, env.observation_space, env.action_space)
+    budget = check_count("budget", budget)
+    player: Player = Actor(policy, env.action_space)
+    # The old env is studied first, so that a fault in it costs no real steps.
+    study = Study(blueprint, known, features, knobs, set_state) if previous is None else previous._study
+    for runner.budget in dict.fromkeys([max(round(_FIRST_SHARE * budget), 1) if explore else budget, budget]):
+        played = []
+        while not runner.exhausted:
+            played.append(runner.play(player, seed * 100_003 + runner.resets))
+        known += check_episodes(played, blueprint.observation_space, blueprint.action_space)
+        spent = 0 if previous is None or runner.steps == sum(map(len, played)) else previous.free_steps
+        previous = _fitted(study, known, previous, max_seconds, seed)
+        previous.free_steps += spent
+        if previous.wants == "exploration":
+            player = previous.explorer(policy, seed)
+    assert previous is not None
+    return previous
+
+
+def _check_same_spaces(blueprint: Blueprint, env: Env) -> None:
+    try:
+        check_spaces(blueprint, env.observation_space, env.action_space)
+    except ValueError as error:
+        raise ValueError(str(error).replace("The policy's", "env_before's")) from None
+
+
+def _fitted(
+    study: Study, episodes: list[Episode], previous: Diagnosis | None, max_seconds: float, seed: int
+) -> Diagnosis:
+    simulator = study.simulator
+    spent = 0 if previous is None else simulator.steps
+    earlier = None if previous is None else previous._findings
+    with simulator.in_use(max_seconds):
+        steps, findings = _by_suitable_method(study, episodes, earlier, seed)
+    old_limit = study.blueprint.spec and study.blueprint.spec.max_episode_steps
+    if old_limit and (limit := time_limit(steps, old_limit)):
+        findings.time_limit = old_limit, limit
+    names = [*simulator.components.names, "reward"]
+    traces = Traces(names, steps.times, steps.outputs, findings.old, findings.twin)
+    return Diagnosis(study, findings, traces, steps.total, simulator.steps - spent)
+
+
+def _by_suitable_method(
+    study: Study, episodes: list[Episode], previous: Findings | None, seed: int
+) -> tuple[Steps, Findings]:
+    simulator = study.simulator
+    steps = Steps(episodes, simulator.observation_space, simulator.action_space, MAX_MEASURED_STEPS)
+    return steps, diagnose_measured(Replay(simulator, steps, seed), study.check, study.describer, previous)

@@ -1,0 +1,275 @@
+"""Changes around any env: to actions on their way in, and to observations on their way out."""
+
+import itertools
+from collections import deque
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from gymnasium import Space, spaces
+from numpy.typing import NDArray
+
+from gym_restructure.diagnosis.attributes import Floats
+from gym_restructure.diagnosis.knobs import Knob, Values
+
+MAX_DELAY = 12
+MAX_REWIRED_ACTIONS = 12
+"""With more discrete actions than this, rules say which of them act as others."""
+
+
+@dataclass
+class Actuators:
+    """What happens to an action before the old env gets it, in the order of these fields.
+
+    For a Box, each field has an entry for each component of the flattened action. For Discrete actions only
+    `delay` (one entry) and `wiring` apply, and for other spaces only `delay`.
+
+    Attributes:
+        wiring: Motor i gets component `wiring[i]`. Discrete action i, counted from 0, acts as `wiring[i]`.
+        delay: Steps by which each motor's command is late. Until then it gets zero.
+        cutoff: Commands smaller than this become zero, and others pass as they are.
+        dead_band: Commands smaller than this become zero, and others lose this much.
+        lag: `u = lag * u + (1 - lag) * command`, from `u = 0` at each reset.
+        rate_limit: The most that `u` can move in a step.
+        gain: Multiplies `u`.
+        offset: Is added next.
+        saturation: The largest size of the result.
+    """
+
+    wiring: NDArray[np.int64]
+    delay: NDArray[np.int64]
+    cutoff: Floats
+    dead_band: Floats
+    lag: Floats
+    rate_limit: Floats
+    gain: Floats
+    offset: Floats
+    saturation: Floats
+
+    @classmethod
+    def of(cls, space: Space[Any], values: Values) -> "Actuators":
+        n = int(np.prod(space.shape)) if isinstance(space, spaces.Box) else 1
+        wiring = np.arange(int(space.n) if isinstance(space, spaces.Discrete) else n)
+        numbers = (np.full(n, value) for value in (0.0, 0.0, 0.0, np.inf, 1.0, 0.0, np.inf))
+        return _filled(cls(wiring, np.zeros(n, np.int64), *numbers), "actuators", values)
+
+    @property
+    def has_memory(self) -> bool:
+        """Whether `u` depends on its own last value."""
+        return bool(self.lag.any() or np.isfinite(self.rate_limit).any())
+
+    def past_dead_band(self, command: Floats) -> Floats:
+        size = np.abs(command)
+        return np.sign(command) * np.maximum(size - self.dead_band, 0) * (size >= self.cutoff)
+
+    def moved(self, last: Floats, command: Floats) -> Floats:
+        return last + np.minimum(
+            np.maximum((1 - self.lag) * (command - last), -self.rate_limit), self.rate_limit
+        )
+
+    def output(self, level: Floats) -> Floats:
+        return np.minimum(np.maximum(self.gain * level + self.offset, -self.saturation), self.saturation)
+
+    def executed(self, space: Space[Any], actions: Any, age: NDArray[np.int64]) -> Any:
+        """What the old env gets, for runs of actions end to end. `age` counts the steps of each run."""
+        earlier = np.arange(len(age))[:, None] - self.delay
+        has_come = age[:, None] >= self.delay
+        if not isinstance(space, spaces.Box):
+            rest = resting_action(space)
+            late = [
+                actions[at] if come else rest for at, come in zip(earlier[:, 0], has_come[:, 0], strict=True)
+            ]
+            return [self.rewired(space, action) for action in late]
+        level = self.past_dead_band(actions[np.maximum(earlier, 0), self.wiring] * has_come)
+        if self.has_memory:
+            order = np.argsort(age, kind="stable")
+            for step, rows in enumerate(np.split(order, np.cumsum(np.bincount(age))[:-1])):
+                level[rows] = self.moved(level[rows - 1] * (step > 0), level[rows])
+        return self.output(level)
+
+    def rewired(self, space: Space[Any], action: Any) -> Any:
+        if isinstance(space, spaces.Discrete):
+            return int(space.start + self.wiring[int(action) - space.start])
+        return action
+
+
+class ActuatorState:
+    """Applies `Actuators` one step at a time."""
+
+    def __init__(self, space: Space[Any]) -> None:
+        self._space = space
+        self._is_box = isinstance(space, spaces.Box)
+        self._rest = np.zeros(int(np.prod(space.shape or ()))) if self._is_box else resting_action(space)
+        self._recent = deque([self._rest] * (MAX_DELAY + 1), MAX_DELAY + 1)
+        self._level = self._rest
+
+    def step(self, actuators: Actuators, action: Any) -> Any:
+        if not self._is_box:
+            self._recent.appendleft(action)
+            return actuators.rewired(self._space, self._recent[actuators.delay[0]])
+        self._recent.appendleft(np.array(action, dtype=float).ravel())
+        sources = zip(actuators.delay.tolist(), actuators.wiring.tolist(), strict=True)
+        command = actuators.past_dead_band(np.array([self._recent[late][wire] for late, wire in sources]))
+        self._level = actuators.moved(self._level, command)
+        return actuators.output(self._level).astype(self._space.dtype).reshape(self._space.shape or ())
+
+
+def resting_action(space: Space[Any]) -> Any:
+    """What a late actuator does before its first command comes."""
+    if isinstance(space, spaces.Discrete):
+        return int(space.start)
+    if isinstance(space, spaces.Dict):
+        return {name: resting_action(part) for name, part in space.items()}
+    if isinstance(space, spaces.Tuple):
+        return tuple(map(resting_action, space))
+    return np.zeros(space.shape or (), space.dtype) + getattr(space, "start", 0)
+
+
+@dataclass
+class Sensors:
+    """What happens to the old env's observation: `reading = scale * observation[order] + bias`.
+
+    Each field has an entry for each number in the observation, in the order of `core.spaces.Components`.
+    """
+
+    order: NDArray[np.int64]
+    scale: Floats
+    bias: Floats
+
+    @classmethod
+    def of(cls, size: int, values: Values) -> "Sensors":
+        return _filled(cls(np.arange(size), np.ones(size), np.zeros(size)), "sensors", values)
+
+    def reading(self, observation: Floats) -> Floats:
+        return self.scale * observation[..., self.order] + self.bias
+
+    def corrected(self, reading: Floats) -> Floats:
+        """Undo `reading`. A sensor that is stuck, with a scale of 0, gives NaN."""
+        return ((reading - self.bias) / np.where(self.scale, self.scale, np.nan))[..., np.argsort(self.order)]
+
+
+def _filled(interface: Any, part: str, values: Values) -> Any:
+    for knob, value in values.items():
+        if knob.part == part:
+            name, index = knob.target
+            array = getattr(interface, name)
+            if isinstance(index, tuple):
+                array[list(index)] = array[list(index[::-1])]
+            else:
+                array[slice(None) if index is None else index] = value
+    return interface
+
+
+def _swap(kind: str, pair: tuple[int, int], labels: Sequence[Any], sentence: str) -> Knob:
+    first, second = (labels[index] for index in pair)
+    is_action = kind == "action_wiring"
+    return Knob(
+        f"{kind}[{first},{second}]",
+        before=pair,
+        probes=(pair[::-1],),
+        scale="choice",
+        part="actuators" if is_action else "sensors",
+        target=("wiring" if is_action else "order", pair),
+        sentence=f"{sentence} {first} and {second} are swapped",
+    )
+
+
+def _actuator(field: str, index: int | None, sentence: str, **more: Any) -> Knob:
+    name = f"action_{field}" + ("" if index is None else f"[{index}]")
+    subject = "Every action" if index is None else f"Action {index}"
+    return Knob(name, part="actuators", target=(field, index), sentence=f"{subject} {sentence}", **more)
+
+
+def _delay(index: int | None) -> Knob:
+    probes = tuple(range(1, MAX_DELAY + 1))
+    limits: dict[str, Any] = {"before": 0, "low": 0, "high": MAX_DELAY, "scale": "whole"}
+    return _actuator("delay", index, "comes {after} step{s} late", probes=probes, **limits)
+
+
+def _motor_knobs(index: int | None, reach: float) -> Iterator[Knob]:
+    def shares(*values: float) -> tuple[float, ...]:
+        return tuple(reach * value for value in values)
+
+    sized: dict[str, Any] = {"unit": reach, "low": 0.0}
+    yield _actuator("gain", index, "has {after:.3g} times its effect", before=1.0, probes=(0.5,))
+    yield _actuator("offset", index, "is offset by {after:.3g}", probes=shares(0.2), unit=reach)
+    yield _delay(index)
+    yield _actuator(
+        "lag",
+        index,
+        "lags, keeping {after:.2f} of its last value",
+        probes=(0.3, 0.6, 0.85),
+        low=0.0,
+        high=0.99,
+    )
+    band = "has a dead band of {after:.3g}: smaller commands do nothing, and larger ones"
+    soft = _actuator("dead_band", index, f"{band} lose that much", probes=shares(0.1, 0.4), **sized)
+    widths = shares(0.1, 0.2, 0.3, 0.45, 0.6, 0.8)
+    hard = _actuator("cutoff", index, f"{band} pass unchanged", probes=widths, scale="steps", **sized)
+    yield from (soft, replace(hard, name=soft.name, variant="cutoff"))
+    yield _actuator(
+        "saturation", index, "saturates at {after:.3g}", before=reach, probes=shares(0.3, 0.7), **sized
+    )
+    limit = "moves by at most {after:.3g} a step"
+    yield _actuator("rate_limit", index, limit, before=2 * reach, probes=shares(0.1, 0.3, 0.8), **sized)
+
+
+def actuator_knobs(space: Space[Any], actions: Any) -> list[Knob]:
+    """The faults that actions of this space can have. `actions` give the scale of an unbounded Box."""
+    if isinstance(space, spaces.Box) and np.issubdtype(space.dtype, np.floating):
+        bound = np.maximum(np.abs(space.low), np.abs(space.high)).ravel()
+        reach = np.where(bound < 1e6, bound, np.abs(actions).max(axis=0) + 1e-9).tolist()
+        motors = range(len(reach))
+        knobs = list(_motor_knobs(None, max(reach)))
+        if len(reach) > 1:
+            knobs += [knob for index in motors for knob in _motor_knobs(index, reach[index])]
+        pairs = itertools.combinations(motors, 2)
+        return knobs + [_swap("action_wiring", pair, motors, "Actions") for pair in pairs]
+    knobs = [_delay(None)]
+    if isinstance(space, spaces.Discrete) and space.n <= MAX_REWIRED_ACTIONS:
+        indices = range(int(space.n))
+        labels = range(int(space.start), int(space.start + space.n))
+        knobs += [
+            _swap("action_wiring", pair, labels, "Actions") for pair in itertools.combinations(indices, 2)
+        ]
+        for index in indices:
+            others = tuple(other for other in indices if other != index)
+            knob = _actuator("wiring", index, "acts as action {after}", before=index, scale="choice")
+            knobs.append(replace(knob, probes=others))
+    return knobs
+
+
+def _sensor_labels(space: Space[Any], names: Sequence[str]) -> Sequence[Any]:
+    return range(len(names)) if isinstance(space, spaces.Box) else names
+
+
+def sensor_knobs(space: Space[Any], names: Sequence[str], spreads: dict[int, float]) -> list[Knob]:
+    """A bias and a scale for each component in `spreads`, which says how much it usually varies."""
+    knobs = []
+    for index, spread in spreads.items():
+        label = _sensor_labels(space, names)[index]
+        subject = f"Observation {label}".replace("{", "{{").replace("}", "}}")
+        bias = Knob(
+            f"observation_bias[{label}]",
+            probes=tuple(spread * share for share in (0.3, -0.3, 1.2, -1.2)),
+            unit=spread,
+            part="sensors",
+            target=("bias", index),
+            sentence=f"{subject} is off by {{after:+.3g}}",
+        )
+        scale = Knob(
+            f"observation_scale[{label}]",
+            before=1.0,
+            probes=(1.3, 0.6, -1.0),
+            part="sensors",
+            target=("scale", index),
+            sentence=f"{subject} reads {{after:.3g}} times its value",
+        )
+        knobs += [bias, scale]
+    return knobs
+
+
+def sensor_swap(space: Space[Any], names: Sequence[str], pair: tuple[int, int]) -> Knob:
+    knob = _swap("observation_order", pair, _sensor_labels(space, names), "Observations")
+    return replace(knob, sentence=knob.sentence.replace("{", "{{").replace("}", "}}"))

@@ -1,0 +1,84 @@
+"""How large the errors of a perfect twin would be, given noisy sensors and a random simulator."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gym_restructure.diagnosis.attributes import Floats
+from gym_restructure.diagnosis.knobs import Values
+from gym_restructure.diagnosis.replay import Replay
+from gym_restructure.diagnosis.steps import Steps
+
+RESOLUTION = 1e-5
+"""Errors below this share of an output's size are put down to rounding."""
+_DRAWS = 4
+_RANDOM_DRAWS = 16
+
+
+def spread(values: Floats) -> Floats:
+    """Each column's standard deviation, if it is normal, by the median absolute deviation."""
+    return 1.4826 * np.nanmedian(np.abs(values - np.nanmedian(values, axis=0)), axis=0)
+
+
+def sensor_noise(errors: Floats, steps: Steps) -> Floats:
+    """Estimate each sensor's noise from one-step errors, of which a wrong model may cause any part.
+
+    A noisy reading spoils two predictions in opposite directions: the one of it, and the one from it. So
+    noise shows as a negative correlation between successive errors, and a wrong model seldom does.
+    """
+    errors = np.nan_to_num(errors[:, :-1])
+    alone = spread(errors) / np.sqrt(2)
+    follows = np.flatnonzero(np.diff(steps.times) == 1)
+    if len(follows) < 8:
+        return np.minimum(alone, alone.min())
+    sums, differences = (spread(errors[follows + 1] + sign * errors[follows]) ** 2 for sign in (1, -1))
+    correlation = (sums - differences) / np.maximum(sums + differences, 1e-300)
+    is_noise = correlation < -max(0.25, 2.5 / np.sqrt(len(follows)))
+    usual = alone[is_noise].min() if is_noise.any() else alone.min()
+    return np.where(is_noise, alone * np.sqrt(np.clip(-2 * correlation, 0, 1)), np.minimum(alone, usual))
+
+
+class Floor(NamedTuple):
+    """The noise floor.
+
+    Attributes:
+        sensors: The standard deviation of each sensor's noise.
+        spreads: That of each output's error at each step, were the hypothesis true.
+        endings: The share of the draws in which the simulator ended the episode at each step.
+    """
+
+    sensors: Floats
+    spreads: Floats
+    endings: Floats
+
+
+def noise_floor(replay: Replay, values: Values, errors: Floats, own_error: Floats) -> Floor:
+    """Step the simulator from each state, jittered by the sensors' noise, to see how far that carries.
+
+    Args:
+        errors: Those of the hypothesis `values`, at every row.
+        own_error: The error in each output that the method has on the simulator's own episodes.
+    """
+    steps, is_random = replay.steps, replay.simulator.is_random
+    size = np.nan_to_num(np.sqrt(np.mean(replay.outputs**2, axis=0)))
+    least = np.hypot(RESOLUTION * np.where(size > 0, size, 1), own_error)
+    sensors = sensor_noise(errors, steps)
+    rng = np.random.default_rng(replay.seed)
+    predicted = replay.sample(values, replay.rows)
+    # The draws differ from those of the prediction, lest its error and its weight be related.
+    draws = range(replay.draws, replay.draws + (_RANDOM_DRAWS if is_random else _DRAWS))
+    samples = np.array(
+        [
+            replay.sample(values, replay.rows, draw, noise=sensors * rng.standard_normal(steps.before.shape))
+            for draw in draws
+        ]
+    )
+    if is_random:
+        variance = np.nanvar(samples, axis=0, ddof=1)[:, :-1] * (1 + 1 / replay.draws)
+    else:
+        variance = np.nanmean((samples - predicted) ** 2, axis=0)[:, :-1]
+    variance = np.nan_to_num(variance)
+    # A few draws may all happen to fall close.
+    variance = np.maximum(variance, np.quantile(variance, 0.4, axis=0))
+    spreads = np.sqrt(variance + np.append(sensors, 0) ** 2 + least**2)
+    return Floor(sensors, spreads, np.nanmean([predicted[:, -1], *samples[:, :, -1]], axis=0))

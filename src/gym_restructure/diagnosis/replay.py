@@ -1,0 +1,184 @@
+"""One-step predictions: put the simulator in each observed state, and step it with the action taken."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from gym_restructure.diagnosis.attributes import Floats
+from gym_restructure.diagnosis.conditions import Condition
+from gym_restructure.diagnosis.interface import Actuators, Sensors
+from gym_restructure.diagnosis.knobs import Values
+from gym_restructure.diagnosis.simulator import Simulator, as_action
+from gym_restructure.diagnosis.state import Snapshot
+from gym_restructure.diagnosis.steps import Rows, Steps
+
+RANDOM_DRAWS = 8
+"""A random simulator's prediction is the mean of this many steps."""
+_REMEMBERED_NUMBERS = 2_000_000
+_CLIPPED_DOUBT = 0.3
+
+
+def _key(values: Values, part: str) -> frozenset[Any]:
+    return frozenset((knob.name, knob.variant, value) for knob, value in values.items() if knob.part == part)
+
+
+class Replay:
+    """Predicts each logged step under a hypothesis. A prediction is the next observation and the reward.
+
+    Attributes:
+        endings: Whether the simulator ended the episode at each step, when it last followed the log.
+    """
+
+    def __init__(self, simulator: Simulator, steps: Steps, seed: int) -> None:
+        self.simulator, self.steps, self.seed = simulator, steps, seed
+        self.rows = np.arange(len(steps))
+        self.outputs = steps.outputs
+        self.draws = RANDOM_DRAWS if simulator.is_random else 1
+        self._size = steps.before.shape[1]
+        self._holds: dict[Condition, Any] = {}
+        self._carried: list[tuple[Snapshot, Floats]] = []
+        self._predictions: dict[Any, Floats] = {}
+        self._starts: dict[Any, Snapshot] = {}
+
+    def holds(self, condition: Condition) -> Any:
+        if condition not in self._holds:
+            situations = zip(self.steps.observations, self.steps.actions, strict=True)
+            self._holds[condition] = np.array([condition(*situation) for situation in situations])
+        return self._holds[condition]
+
+    def _regimes(self, values: Values, rows: Rows) -> Iterator[tuple[Values, Rows]]:
+        """Split rows by the conditions that hold in them. Each part comes as positions in `rows`."""
+        conditions = list(dict.fromkeys(knob.condition for knob in values if knob.condition is not None))
+        if not conditions:
+            yield values, np.arange(len(rows))
+            return
+        truth = np.column_stack([self.holds(condition)[rows] for condition in conditions])
+        for pattern in np.unique(truth, axis=0):
+            holding = [None, *(each for each, holds in zip(conditions, pattern, strict=True) if holds)]
+            active = {knob: value for knob, value in values.items() if knob.condition in holding}
+            yield active, np.flatnonzero((truth == pattern).all(axis=1))
+
+    def executed(self, values: Values) -> Any:
+        """The action that the old env gets at each row."""
+        steps = self.steps
+        space = steps.action_space
+        is_box = isinstance(space, spaces.Box)
+        result: Any = np.empty((len(steps), steps.history.shape[1])) if is_box else [None] * len(steps)  # type: ignore[union-attr]
+        for active, rows in self._regimes(values, self.rows):
+            actions = steps.history
+            if _key(active, "actuators"):
+                actions = Actuators.of(space, active).executed(space, actions, steps.ages)
+            if is_box:
+                result[rows] = actions[steps.positions[rows]]
+            else:
+                for row in rows.tolist():
+                    result[row] = actions[steps.positions[row]]
+        return result
+
+    def follow(self, values: Values) -> Floats:
+        """Go through the log in order, so that what observations do not show is carried from step to step."""
+        simulator, steps = self.simulator, self.steps
+        actions = self.executed(values)
+        regime = {row: active for active, rows in self._regimes(values, self.rows) for row in rows.tolist()}
+        self._carried, self._predictions, self._starts = [], {}, {}
+        self.endings = np.zeros(len(steps), dtype=bool)
+        for number, (run, rows) in enumerate(steps.each_run()):
+            seed = self.seed + number if run.episode.seed is None else int(run.episode.seed)
+            active = regime[rows[0]]
+            first = simulator.tune(active, seed)
+            snapshot = simulator.state.save()
+            shown = simulator.vector(simulator.reset(seed) if first is None else first)
+            sensors = Sensors.of(self._size, active)
+            for row in rows:
+                if regime[row] is not active:
+                    active = regime[row]
+                    simulator.tune(active, seed)
+                    sensors = Sensors.of(self._size, active)
+                self._carried.append((snapshot, shown))
+                target = sensors.corrected(steps.before[row])
+                start = self._starts[_key(active, "sensors"), row] = simulator.placed(
+                    self._carried[row], target
+                )
+                outputs = self._step(start, actions[row], row, 0)
+                self._predictions[self._identity(active), row, np.asarray(actions[row]).tobytes(), 0] = (
+                    outputs
+                )
+                self.endings[row] = outputs[-1] == 1
+                if np.isfinite(outputs).all() and not self.endings[row]:
+                    snapshot, shown = simulator.state.save(), outputs[:-2]
+                elif row != rows[-1]:
+                    simulator.tune(active, seed)
+        return self.errors(values, self.rows)
+
+    def _identity(self, values: Values) -> Any:
+        return _key(values, "simulator"), _key(values, "sensors")
+
+    def _step(self, start: Snapshot, action: Any, row: int, draw: int) -> Floats:
+        simulator = self.simulator
+        chance = (self.seed * len(self.rows) + row) * 64 + draw
+        return simulator.outputs(
+            simulator.step_from(start, as_action(simulator.action_space, action), chance)
+        )
+
+    def sample(
+        self, values: Values, rows: Rows, draw: int = 0, actions: Any = None, noise: Floats | None = None
+    ) -> Floats:
+        """One step from each row's state: the sensors' reading, the reward, and 1 for an ending.
+
+        Args:
+            actions: Stand in for `executed(values)`.
+            noise: Is added to the observation that each step starts from, a row each.
+        """
+        simulator, steps = self.simulator, self.steps
+        actions = self.executed(values) if actions is None else actions
+        result = np.full((len(rows), self._size + 2), np.nan)
+        if len(self._predictions) * self._size > _REMEMBERED_NUMBERS:
+            self._predictions, self._starts = {}, {}
+        for active, part in self._regimes(values, rows):
+            sensors, identity = Sensors.of(self._size, active), self._identity(active)
+            is_tuned = False
+            for index, row in zip(part.tolist(), rows[part].tolist(), strict=True):
+                key = identity, row, np.asarray(actions[row]).tobytes(), draw
+                if noise is None and key in self._predictions:
+                    result[index] = self._predictions[key]
+                    continue
+                if not is_tuned and simulator.tune(active, self.seed + draw) is None:
+                    break
+                if noise is not None:
+                    doubt = _CLIPPED_DOUBT * draw / 4
+                    target = sensors.corrected(steps.before[row] + noise[index])
+                    start = simulator.placed(self._carried[row], target, doubt)
+                elif (start := self._starts.get((identity[1], row))) is None:  # type: ignore[assignment]
+                    start = simulator.placed(self._carried[row], sensors.corrected(steps.before[row]))
+                    self._starts[identity[1], row] = start
+                result[index] = outputs = self._step(start, actions[row], row, draw)
+                if noise is None:
+                    self._predictions[key] = outputs
+                # An ending may leave marks that no snapshot covers.
+                is_tuned = outputs[-1] == 0
+            result[part, :-2] = sensors.reading(result[part, :-2])
+        return result
+
+    def errors(self, values: Values, rows: Rows, draws: int | None = None, actions: Any = None) -> Floats:
+        """What really followed each row, less the prediction. It is 0 for a reward that was not logged."""
+        actions = self.executed(values) if actions is None else actions
+        samples = [self.sample(values, rows, draw, actions) for draw in range(min(draws or 99, self.draws))]
+        real = self.outputs[rows]
+        return np.where(np.isnan(real), 0.0, real - np.mean(samples, axis=0)[:, :-1])
+
+    def action_slopes(self, values: Values, rows: Rows, draws: int) -> Floats:
+        """How each row's prediction moves with each part of a Box action: (rows, outputs, parts)."""
+        actions = self.executed(values)
+        base = self.errors(values, rows, draws, actions)
+        slopes = []
+        for component in range(actions.shape[1]):
+            column = actions[:, component]
+            # Towards the middle, since the simulator may clip at the bounds.
+            middle, width = (column.max() + column.min()) / 2, np.ptp(column) or 1.0
+            shift = np.where(column > middle, -0.2, 0.2) * width
+            moved = actions.copy()
+            moved[:, component] += shift
+            slopes.append((base - self.errors(values, rows, draws, moved)) / shift[rows, None])
+        return np.nan_to_num(np.stack(slopes, axis=-1))

@@ -1,0 +1,123 @@
+"""A quick, rough ranking of every knob, from a probe or two on a few steps."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from gym_restructure.diagnosis.attributes import Floats
+from gym_restructure.diagnosis.fitting import Fit, Objective
+from gym_restructure.diagnosis.interface import Sensors, actuator_knobs, sensor_knobs, sensor_swap
+from gym_restructure.diagnosis.knobs import Knob, Values
+from gym_restructure.diagnosis.replay import Replay
+from gym_restructure.diagnosis.steps import Rows, evenly
+
+QUICK_DRAWS = 2
+_SENSOR_ROWS = 16
+_SWAPS_TRIED = 3
+_MAX_SWAPPED_SENSORS = 64
+
+
+def all_knobs(replay: Replay) -> list[Knob]:
+    simulator, steps = replay.simulator, replay.steps
+    observer = simulator.placer.observer
+    spreads = np.maximum(steps.before.std(axis=0), simulator.free_observations.std(axis=0))
+    sensors = [index for index, is_integer in enumerate(simulator.components.is_integer) if not is_integer]
+    if len(sensors) > _MAX_SWAPPED_SENSORS and simulator.set_state is None:
+        # Of so many sensors most are derived, and a fault in those shows plainly in their own errors.
+        errors = np.abs(np.median(replay.errors({}, replay.rows, 1)[:, :-1], axis=0)) / (spreads + 1e-12)
+        read = {*observer.channels.tolist(), *np.argsort(-np.nan_to_num(errors))[:4].tolist()}
+        sensors = [index for index in sensors if index in read]
+    sized = {index: float(spreads[index]) or 1.0 for index in sensors}
+    return [
+        *simulator.knobs,
+        *actuator_knobs(simulator.action_space, steps.history),
+        *sensor_knobs(simulator.observation_space, simulator.components.names, sized),
+    ]
+
+
+def _likely_swaps(replay: Replay, values: Values) -> Iterator[Knob]:
+    """Rank all swaps of two sensors by a linear model of the old env, which costs no steps."""
+    simulator, steps = replay.simulator, replay.steps
+    size = steps.before.shape[1]
+    if not 1 < size <= _MAX_SWAPPED_SENSORS:
+        return
+    rows, sensors = evenly(replay.rows, 100), Sensors.of(size, values)
+    before, after = (np.nan_to_num(sensors.corrected(side[rows])) for side in (steps.before, steps.after))
+    runs = [np.array([simulator.vector(each) for each in episode.observations]) for episode in simulator.free]
+    inputs = np.concatenate([run[:-1] for run in runs])
+    changes = np.concatenate([np.diff(run, axis=0) for run in runs])
+    inputs = np.column_stack([inputs, np.ones(len(inputs))])
+    slopes = np.linalg.lstsq(inputs, changes, rcond=1e-4)[0]
+    usual = np.abs(changes - inputs @ slopes).mean(axis=0) + 1e-9
+
+    def misfit(pair: tuple[int, int]) -> float:
+        order = np.arange(size)
+        order[list(pair)] = pair[::-1]
+        errors = (after - before)[:, order] - before[:, order] @ slopes[:-1] - slopes[-1]
+        return float(np.log(np.abs(errors).mean(axis=0) + usual).sum())
+
+    for pair in sorted(itertools.combinations(range(size), 2), key=misfit)[:_SWAPS_TRIED]:
+        yield sensor_swap(simulator.observation_space, simulator.components.names, pair)
+
+
+class _Ranking:
+    """Scores a probe by the best point on the line through it, with the known changes free to adjust."""
+
+    def __init__(self, objective: Objective, values: Values, rows: Rows) -> None:
+        self.objective, self.values, self.rows = objective, values, rows
+        self.base = objective.residuals(values, rows)
+        self.quick = objective.residuals(values, rows, QUICK_DRAWS)
+        self.known = objective.slopes(values, [knob for knob in values if knob.is_smooth], rows, QUICK_DRAWS)
+        self.cost = objective.costs(self.base).sum()
+
+    def simulated(self, knob: Knob, value: Any) -> Floats:
+        return self.objective.residuals({**self.values, knob: value}, self.rows, QUICK_DRAWS) - self.quick
+
+    def best(self, knob: Knob, value: Any, effect: Floats) -> Fit:
+        """The fit's cost is the change in cost for each row."""
+        objective = self.objective
+        fits = [(value, self.base + effect)]
+        slopes = np.concatenate([self.known, effect[..., None]], axis=-1) if knob.is_smooth else self.known
+        if slopes.shape[-1]:
+            start = self.base if knob.is_smooth else self.base + effect
+            move = objective.solve(start, slopes)
+            along = knob.value_at(move[-1] * knob.position(value)) if knob.is_smooth else value
+            fits.append((along, start + slopes @ move))
+        costs = [objective.costs(residuals).sum() for _, residuals in fits]
+        return Fit({knob: fits[int(np.argmin(costs))][0]}, float(min(costs) - self.cost) / len(self.rows))
+
+
+def ranked(objective: Objective, values: Values, knobs: Sequence[Knob], rows: Rows) -> list[Fit]:
+    """Each knob that has any effect on `rows`, with a first guess at its value, the most promising first."""
+    replay = objective.replay
+    ranking = _Ranking(objective, values, rows)
+    # Sensors have many probes, and a fault in one shows at nearly every step.
+    brief = _Ranking(objective, values, evenly(rows, _SENSOR_ROWS))
+    is_box = isinstance(replay.steps.action_space, spaces.Box)
+    if is_box:
+        # A step is nearly linear in its action, so one set of slopes serves every fault of the actuators.
+        slopes = replay.action_slopes(values, rows, QUICK_DRAWS) / objective.spreads[rows, :, None]
+        slopes[np.isnan(replay.outputs[rows])] = 0
+        executed = replay.executed(values)[rows]
+    found = []
+    for knob in [*knobs, *_likely_swaps(replay, values)]:
+        # A gear is tried later, as a form of the gain that it equals.
+        if knob in values or (knob.part == "simulator" and knob.target[0]):
+            continue
+        replay.simulator.check_time()
+        scorer, fits = brief if knob.part == "sensors" else ranking, []
+        for value in knob.probes:
+            if is_box and knob.part == "actuators":
+                effect = np.einsum(
+                    "roa,ra->ro", slopes, executed - replay.executed({**values, knob: value})[rows]
+                )
+            else:
+                effect = scorer.simulated(knob, value)
+            if np.abs(effect).max() > 0.01:
+                fits.append(scorer.best(knob, value, effect))
+        if fits:
+            found.append(min(fits, key=lambda fit: fit.cost))
+    return sorted(found, key=lambda fit: fit.cost)

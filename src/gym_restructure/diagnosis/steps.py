@@ -1,0 +1,198 @@
+"""Episodes as arrays of transitions: checked, and thinned if they are many."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from gymnasium import Space, spaces
+from numpy.typing import NDArray
+
+from gym_restructure.core.episodes import Episode
+from gym_restructure.core.spaces import Components
+from gym_restructure.diagnosis.attributes import Floats
+
+Rows = NDArray[np.int64]
+
+WINDOW = 40
+"""Of a long log, runs of this many steps are used."""
+_HISTORY = 64
+"""Actions before a run that are kept, since a delay or a lag remembers them."""
+
+
+class Run(NamedTuple):
+    """Steps `first` to `last`, exclusive, of an episode."""
+
+    episode: Episode
+    first: int
+    last: int
+
+
+class Steps:
+    """The transitions that a diagnosis rests on. Row t of each array is one transition.
+
+    Attributes:
+        runs: The stretches of episodes that the rows come from, in order.
+        before, after: Observations as vectors.
+        observations, next_observations, actions: The same as the env and the policy gave them.
+        rewards: NaN where the log has none.
+        times: How many steps into its episode each one is.
+        total: How many steps were given, used or not.
+    """
+
+    def __init__(
+        self, episodes: Sequence[Episode], observation_space: Space[Any], action_space: Space[Any], most: int
+    ) -> None:
+        self.episodes = [episode for episode in episodes if len(episode)]
+        self.total = sum(map(len, self.episodes))
+        self.runs = _thinned(self.episodes, most)
+        self.action_space = action_space
+        self.observations: list[Any] = []
+        self.next_observations: list[Any] = []
+        self.actions: list[Any] = []
+        history: list[Any] = []
+        ages: list[int] = []
+        positions: list[int] = []
+        times: list[int] = []
+        rewards, ends = [], []
+        for episode, first, last in self.runs:
+            self.observations += list(episode.observations[first:last])
+            self.next_observations += list(episode.observations[first + 1 : last + 1])
+            self.actions += list(episode.actions[first:last])
+            start = max(first - _HISTORY, 0)
+            positions += range(len(history) + first - start, len(history) + last - start)
+            history += list(episode.actions[start:last])
+            ages += range(last - start)
+            times += range(first, last)
+            rewards += (
+                list(episode.rewards[first:last]) if len(episode.rewards) else [np.nan] * (last - first)
+            )
+            ends += [episode.terminated and step == len(episode) - 1 for step in range(first, last)]
+        components = Components(observation_space)
+        self.before, self.after = (
+            np.array([components.vector(each) for each in side])
+            for side in (self.observations, self.next_observations)
+        )
+        self.rewards, self.terminated = np.array(rewards, dtype=float), np.array(ends, dtype=bool)
+        self.times = np.array(times)
+        is_box = isinstance(action_space, spaces.Box)
+        self.history = np.array(history, dtype=float).reshape(len(history), -1) if is_box else history
+        self.ages, self.positions = np.array(ages), np.array(positions)
+
+    def __len__(self) -> int:
+        return len(self.actions)
+
+    @property
+    def outputs(self) -> Floats:
+        """What a step gave: the next observation, and then the reward."""
+        return np.column_stack([self.after, self.rewards])
+
+    def each_run(self) -> Iterator[tuple[Run, range]]:
+        row = 0
+        for run in self.runs:
+            yield run, range(row, row := row + run.last - run.first)
+
+    def info(self, row: int) -> dict[str, Any]:
+        (episode, _, _), _ = next(pair for pair in self.each_run() if row in pair[1])
+        time = self.times[row]
+        if len(episode.infos) == len(episode):
+            return episode.infos[time]
+        return episode.info if time == len(episode) - 1 else {}
+
+
+def _thinned(episodes: Sequence[Episode], most: int) -> list[Run]:
+    if sum(map(len, episodes)) <= most:
+        return [Run(episode, 0, len(episode)) for episode in episodes]
+    # Counted back from each end, since the last steps of an episode are where it went wrong.
+    runs = [
+        Run(episode, max(last - WINDOW, 0), last)
+        for episode in episodes
+        for last in range(len(episode), 0, -WINDOW)[::-1]
+    ]
+    order = np.random.default_rng(0).permutation(len(runs))
+    lengths = np.cumsum([runs[index].last - runs[index].first for index in order])
+    return [runs[index] for index in np.sort(order[: np.searchsorted(lengths, most, side="right")])]
+
+
+def evenly(rows: Rows, count: int) -> Rows:
+    return rows[np.unique(np.linspace(0, len(rows) - 1, count).astype(int))] if len(rows) > count else rows
+
+
+def check_episodes(episodes: Any, observation_space: Space[Any], action_space: Space[Any]) -> list[Episode]:
+    """Return the episodes as a list, or say which of them does not fit the simulator's spaces, and why."""
+    if isinstance(episodes, Episode):
+        episodes = [episodes]
+    if isinstance(episodes, str | bytes) or not hasattr(episodes, "__iter__"):
+        raise TypeError(f"episodes={episodes!r} is not allowed: expected a list, as read_episodes gives.")
+    episodes = list(episodes)
+    for number, episode in enumerate(episodes):
+        if not isinstance(episode, Episode):
+            raise TypeError(f"episodes[{number}] is a {type(episode).__name__}: expected an Episode.")
+        try:
+            _check_episode(episode, observation_space, action_space)
+        except ValueError as error:
+            raise ValueError(f"Episode {number} {error}") from None
+    return episodes
+
+
+def _check_episode(episode: Episode, observation_space: Space[Any], action_space: Space[Any]) -> None:
+    steps = len(episode)
+    if len(episode.observations) != steps + 1:
+        raise ValueError(
+            f"has {len(episode.observations)} observations for {steps} actions: expected one more."
+        )
+    if len(episode.rewards) not in (0, steps):
+        raise ValueError(
+            f"has {len(episode.rewards)} rewards for {steps} actions: expected as many, or none."
+        )
+    _check_elements("observation", episode.observations, observation_space)
+    if steps:
+        _check_elements("action", episode.actions, action_space)
+    if len(episode.rewards):
+        _check_elements("reward", episode.rewards, spaces.Box(-np.inf, np.inf, ()))
+
+
+def _check_elements(noun: str, elements: Sequence[Any], space: Space[Any]) -> None:
+    expected = f"env_before expects {space}"
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        for key, part in space.items() if isinstance(space, spaces.Dict) else enumerate(space):
+            try:
+                parts = [element[key] for element in elements]
+            except (KeyError, IndexError, TypeError):
+                raise ValueError(f"has an {noun} without the part {key!r}: {expected}.") from None
+            _check_elements(f"{noun}[{key!r}]", parts, part)
+        return
+    if space.shape is None or not np.issubdtype(space.dtype or object, np.number):
+        return
+    try:
+        table = np.asarray(elements, dtype=float)
+    except (ValueError, TypeError):
+        raise ValueError(f"has {noun}s that differ in shape or are not numbers: {expected}.") from None
+    if table.shape[1:] != space.shape and not table[0].size == 1 == np.prod(space.shape):
+        raise ValueError(f"has {noun}s of shape {table.shape[1:]}: {expected}.")
+    table = table.reshape(len(table), -1)
+    wrong = ~np.isfinite(table)
+    if wrong.any():
+        raise ValueError(f"has NaN or infinity in its {noun} at step {wrong.any(axis=1).argmax()}.")
+    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+        counts = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec)
+        wrong = (table % 1 != 0) | (table < np.ravel(space.start)) | (table >= np.ravel(space.start) + counts)
+        if wrong.any():
+            step = wrong.any(axis=1).argmax()
+            raise ValueError(f"has the {noun} {elements[step]} at step {step}: {expected}.")
+
+
+def element_from(space: Space[Any], template: Any, vector: Floats, clip: bool = False) -> Any:
+    """Undo `Components.vector`. What is not a number is taken from `template`."""
+    if isinstance(space, spaces.Box) and space.dtype.kind == "f":
+        element = vector.astype(space.dtype).reshape(space.shape)
+        return element.clip(space.low, space.high) if clip else element
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        parts, first = {}, 0
+        for key, part in space.items() if isinstance(space, spaces.Dict) else enumerate(space):
+            size = len(Components(part).names)
+            parts[key] = element_from(part, template[key], vector[first : first + size], clip)
+            first += size
+        return parts if isinstance(space, spaces.Dict) else tuple(parts.values())
+    if isinstance(space, spaces.Discrete):
+        return round(vector[0])
+    return vector.round().astype(space.dtype).reshape(space.shape or ()) if len(vector) else template
