@@ -121,10 +121,13 @@ SEED_COUNTS = {
     ("giant-swing", "finetune"): 11,
 }
 
+# Fewer held-out starts, where episodes are long.
+SLOW_TO_SCORE = {"giant-swing": 20, "frozen-lake-slippery": 50}
+
 
 def trials(name: str, method: str, candidates: list[Settings]) -> dict[str, Any]:
     scenario = get_scenario(name)
-    scenario = replace(scenario, eval_episodes=min(scenario.eval_episodes, 100))
+    scenario = replace(scenario, eval_episodes=min(scenario.eval_episodes, SLOW_TO_SCORE.get(name, 100)))
     # The present winner goes first, since a good early result shortens the budget of the rest.
     candidates = sorted(candidates, key=lambda settings: settings != scenario.settings.get(method))
     found = tune(scenario, METHODS[method], candidates, SEED_COUNTS.get((name, method), 5))

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from gym_restructure.experiments.benchmark.stored import StoredBaselines
-from gym_restructure.experiments.benchmark.suites import Entry, entry
+from gym_restructure.experiments.benchmark.suites import SUITES, Entry, entry
 from gym_restructure.experiments.methods import METHODS
 from gym_restructure.experiments.progress import progress
 from gym_restructure.experiments.records import RunRecord
@@ -16,9 +16,15 @@ from gym_restructure.experiments.runs import run_method
 from gym_restructure.experiments.tuning import tune
 from gym_restructure.reports.errors import one_line
 
-_LATER_SEED = 4
-_OTHER_BASELINE = 3
-"""A run waits as if it cost this many times as much: for each later seed, and for not being `finetune`."""
+_LONGEST_FULL_TRIAL = 40.0
+"""Cases whose runs take more seconds than this are tuned on half their budget."""
+
+
+def _turn(of: Entry, method: str, seed: int) -> tuple[int, float]:
+    """Every case gets one run of fine-tuning first. Then a run waits longer the less that it adds."""
+    if (method, seed) == ("finetune", 0):
+        return of.scenario.name in SUITES["held-out"], of.seconds
+    return 2, of.seconds * 3**seed * (1 if method == "finetune" else 4)
 
 
 @dataclass(frozen=True)
@@ -42,16 +48,11 @@ class Baselines:
 
     def complete(self, entries: Sequence[Entry], seeds: int) -> list[str]:
         """Run what is missing from `seeds` seeds of each baseline. Return a line for each run that raised."""
-        waiting = sorted(
-            ((each, method, seed) for each in entries for method in each.baselines for seed in range(seeds)),
-            key=lambda run: (
-                run[0].seconds * _LATER_SEED ** run[2] * (1 if run[1] == "finetune" else _OTHER_BASELINE)
-            ),
-        )
+        planned = [(each, name, seed) for each in entries for name in each.baselines for seed in range(seeds)]
         pretrained: dict[str, dict[Any, Any]] = defaultdict(dict)
         failures = []
         with progress("Baselines") as update:
-            for done, (each, method, seed) in enumerate(waiting):
+            for done, (each, method, seed) in enumerate(sorted(planned, key=lambda run: _turn(*run))):
                 label = f"{each.scenario.name}/{method}/seed-{seed}"
                 try:
                     self._run(each, method, seed, pretrained[each.agent], partial(update, done, label))
@@ -65,7 +66,10 @@ class Baselines:
     ) -> None:
         if of.candidates and not (stored := self._stored(tuned := entry(of.tuned_on, self.zoo))).trials:
             announce()
-            stored.add_trials(tune(tuned.scenario, METHODS["finetune"], of.candidates, seeds=1))
+            budget = tuned.scenario.budget // (2 if tuned.seconds > _LONGEST_FULL_TRIAL else 1)
+            stored.add_trials(
+                tune(replace(tuned.scenario, budget=budget), METHODS["finetune"], of.candidates, seeds=1)
+            )
         settings = self._settings(of, method)
         if seed in [run.seed for run in self._stored(of).runs(method, settings)]:
             return

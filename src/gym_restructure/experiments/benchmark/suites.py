@@ -18,10 +18,10 @@ from gym_restructure.loading import load_policy
 SUITES = {"development": tuple(CASES), "held-out": tuple(HELD_OUT_CASES), "scenarios": SCENARIOS}
 
 _ON_POLICY = [
+    {},
     {"n_steps": 512, "batch_size": 64, "n_epochs": 10, "learning_rate": 3e-4},
     {"n_steps": 256, "batch_size": 64, "n_epochs": 10, "learning_rate": 1e-3},
     {"n_steps": 2048, "batch_size": 64, "n_epochs": 10, "learning_rate": 3e-4},
-    {},
 ]
 _EVERY_STEP = {"train_freq": 1, "gradient_steps": 1, "learning_starts": 200}
 _OFF_POLICY = [{}, {**_EVERY_STEP, "learning_rate": 1e-3, "tau": 0.02}]

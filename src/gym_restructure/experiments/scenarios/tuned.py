@@ -13,11 +13,11 @@ TUNED: dict[str, dict[str, dict[str, Any]]] = {
         },
         "scratch": {
             "learning_rate": 1.0,
-            "epsilon": 0.0,
+            "epsilon": 0.1,
             "rate_decay": 0.0,
             "epsilon_decay": 0.0,
             "gamma": 0.95,
-            "initial_value": 1.0,
+            "initial_value": 0.0,
         },
     },
     "blocks-6": {
@@ -122,8 +122,8 @@ TUNED: dict[str, dict[str, dict[str, Any]]] = {
     },
     "giant-swing": {
         "finetune": {
-            "learning_rate": 0.1,
-            "epsilon": 0.0,
+            "learning_rate": 0.03,
+            "epsilon": 0.05,
             "rate_decay": 0.0,
             "epsilon_decay": 0.0,
             "gamma": 0.9,
