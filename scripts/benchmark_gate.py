@@ -72,10 +72,11 @@ def main():
         failure = gr.learn_failure(old, env, examples=100, seed=0)
         compare(f"BlocksWorld, {n_blocks} blocks, remembered", PreconditionGateWrapper(env, old, failure))
     compare(
-        "Taxi, remembered", PreconditionGateWrapper(gym.make("Taxi-v4"), lambda _: 0, lambda state: state % 3)
+        "Taxi, own functions",
+        PreconditionGateWrapper(gym.make("Taxi-v4"), lambda _: 0, lambda state: state % 3),
     )
     choice, torque = gym.spaces.Discrete(2), gym.spaces.Box(-1, 1, (6,))
-    compare("20 numbers, Box actions, remembered", drifting(20, 200, torque))
+    compare("20 numbers, Box actions, own policy", drifting(20, 200, torque))
     for width in (20, 200):
         compare(f"{width} numbers, every state new", drifting(width, 10**9, choice))
     compare("ChangeMonitor", ChangeMonitor(Drift(20, 200, choice), 0.95))

@@ -135,23 +135,53 @@ def test_the_compiled_loop_does_not_freeze_a_random_old_policy():
     assert len(asked) >= 1000
 
 
-def test_a_predicate_that_changes_late_is_noticed():
+@pytest.mark.parametrize("old", [zero, TabularAgent(QRule(), Guess(spaces.Discrete(1)))])
+def test_a_predicate_that_changes_late_acts_at_once(old):
     failing = set()
-    env = Gate(Guess(spaces.Discrete(1), steps=1000), zero, failing.__contains__)
+    env = Gate(Guess(spaces.Discrete(1), steps=1000), old, failing.__contains__)
     rollout(env, zero, seed=0)
     failing.add(0)
-    with pytest.warns(UserWarning, match="failure predicate has changed its answer"):
-        infos = rollout(env, zero, seed=0)[2]
-    assert {info["controller"] for info in infos[routing.SPOT_CHECK :]} == {"new"}
+    assert {info["controller"] for info in rollout(env, zero, seed=0)[2]} == {"new"}
 
 
-def test_a_steady_policy_is_soon_answered_from_memory_and_the_memory_is_bounded(monkeypatch):
-    asked = []
-    env = Gate(Guess(FOUR, steps=5000), lambda state: asked.append(state) or 0, never)
+def test_an_old_policy_that_changes_late_acts_at_once():
+    action = [0]
+    env = Gate(Guess(FOUR, steps=1000), lambda _: action[0], "fail(S) :- old_action(S,1).")
     rollout(env, zero, seed=0)
-    assert len(asked) < 300
+    action[0] = 1
+    assert {info["controller"] for info in rollout(env, zero, seed=0)[2]} == {"new"}
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+def test_an_old_policy_that_is_trained_further_is_asked_again(compiled):
+    def lake():
+        return gym.make("FrozenLake-v1", desc=["SFG"], is_slippery=False)
+
+    old = TabularAgent(QRule(epsilon=0.5), lake(), seed=0)
+    new = TabularAgent(QRule(), Gate(lake(), old, "fail(S) :- false."), seed=0)
+    assert new.learn(episodes=3, compiled=compiled).last_episodes.returns.sum() == 0
+    old.learn(episodes=100)
+    assert new.learn(episodes=3, compiled=compiled).last_episodes.returns.sum() == 3
+
+
+def test_a_recurrent_old_policy_starts_afresh_over_autoreset():
+    old = SimpleNamespace(predict=lambda observation, state: (int(state is None), 1))
+    env = Gate(gym.wrappers.Autoreset(Guess(FOUR, steps=2)), old, never)
+    env.reset(seed=0)
+    for _ in range(8):
+        env.step(0)
+    assert env.unwrapped.received == [1, 0] * 3
+
+
+def test_rules_are_applied_once_in_a_state_and_the_memory_is_bounded(monkeypatch):
+    described = []
+    env = Gate(
+        Guess(FOUR, steps=500), zero, "fail(S) :- x(S,9).", features=lambda o: described.append(o) or {"x": o}
+    )
+    rollout(env, zero, seed=0)
+    assert len(described) < 10
     monkeypatch.setattr(routing, "MAX_REMEMBERED_NUMBERS", 1000)
-    env = Gate(Guess(spaces.Box(0, 1, (9,)), steps=2000), zero, never)
+    env = Gate(Guess(spaces.Box(0, 1, (9,)), steps=2000), zero, "fail(S) :- false.")
     rollout(env, zero, seed=0)
     assert 0 < len(env.router._remembered) <= 100
 

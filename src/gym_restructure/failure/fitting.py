@@ -20,7 +20,7 @@ Fit = Callable[[Counts, Describer], Sequence[Clause]]
 MISS_COST = 2.0
 """A missed failure costs an episode, and a false alarm only some learning."""
 MAX_EXACT_RULES = 200
-MANY_SITUATIONS = 1000
+MANY_SITUATIONS = 5000
 """Past this many, weights are rounded, since the learner sums whole ones several times faster."""
 ALWAYS = Clause(Struct("fail", (SITUATION_VARIABLE,)))
 

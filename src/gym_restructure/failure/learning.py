@@ -31,7 +31,7 @@ SIMPLER_WITHIN = 1.05
 OUTCLASSED = 1.5
 """More episodes favour more rules, so a simpler fit with this times the least error is not tried again."""
 ENOUGH_TO_DROP = 1000
-"""A fit with more rules is not tried again if a constant answer beats it on this many held-out situations."""
+"""A fit is taken to learn noise if a constant answer does as well on this many held-out situations."""
 
 
 class _Evidence(NamedTuple):
@@ -197,10 +197,11 @@ def _fixed_count(source: _Source, examples: int, fit: fitting.Fit, describer: De
     return _Evidence(fit, _cross_validated(fit, source.collector.trials(), describer), stopped)
 
 
-def _until_settled(source: _Source, fits: Sequence[fitting.Fit], describer: Describer) -> _Evidence:
+def _until_settled(source: _Source, candidates: Sequence[fitting.Fit], describer: Describer) -> _Evidence:
     """Double the episodes each round. The new half tests each way of fitting the old half."""
     trials: list[Trial] = []
     errors: list[float] = []
+    fits = candidates
     while True:
         known = len(trials)
         while (len(source.collector) < max(FIRST_BATCH, 2 * known) or source.is_only_a_log) and source.play():
@@ -215,12 +216,7 @@ def _until_settled(source: _Source, fits: Sequence[fitting.Fit], describer: Desc
         failures = sum(trial.failed for trial in trials[split:])
         if min(failures, len(trials) - split - failures) >= ENOUGH_OF_EACH:
             errors.append(_error(scores[best]))
-            simplest = _first_within(OUTCLASSED, scores)
-            fits = [
-                fit
-                for index, (fit, score) in enumerate(zip(fits, scores, strict=True))
-                if index == simplest or (index > simplest and not _fits_noise(score))
-            ]
+            fits = _worth_trying_again(fits, scores) or candidates[:1]
         settled = bool(errors) and (
             errors[-1] <= GOOD_ENOUGH or (len(errors) > 2 and min(errors[:-2]) - min(errors[-2:]) < SETTLED)
         )
@@ -228,8 +224,13 @@ def _until_settled(source: _Source, fits: Sequence[fitting.Fit], describer: Desc
             return evidence
 
 
-def _fits_noise(held_out: Confusion) -> bool:
-    return sum(held_out) >= ENOUGH_TO_DROP and _error(held_out) >= _error(Confusion(caught=1, false_alarms=1))
+def _worth_trying_again(fits: Sequence[fitting.Fit], scores: Sequence[Confusion]) -> list[fitting.Fit]:
+    constant = _error(Confusion(caught=1, false_alarms=1))
+    return [
+        fit
+        for fit, score in list(zip(fits, scores, strict=True))[_first_within(OUTCLASSED, scores) :]
+        if sum(score) < ENOUGH_TO_DROP or _error(score) < constant
+    ]
 
 
 def _first_within(factor: float, scores: Sequence[Confusion]) -> int:

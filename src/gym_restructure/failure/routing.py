@@ -1,7 +1,5 @@
 """Who acts where (Matsui et al., Fig. 2). `GatedPolicy`, the wrapper and the compiled loop ask here."""
 
-import math
-import warnings
 from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
@@ -13,15 +11,11 @@ from gym_restructure.core.features import count_numbers
 from gym_restructure.core.policies import Actor, Mask, check_spaces
 from gym_restructure.core.spaces import key_function
 from gym_restructure.failure.predicate import FailurePredicate
-from gym_restructure.io.fingerprint import is_stock, same_action
+from gym_restructure.io.fingerprint import is_stock
 
 MAX_REMEMBERED = 2**16
 MAX_REMEMBERED_NUMBERS = 2**21
 """Large observations are remembered in smaller numbers, so that the memory stays under about 40 MB."""
-PROBATION = 256
-"""A user's own code is asked at every step, until it has repeated its answer in this many revisits."""
-SPOT_CHECK = 251
-"""After that it is asked again at one revisit in this many. A prime does not fall in step with episodes."""
 
 Failure = FailurePredicate | Callable[[Any], Any]
 
@@ -36,7 +30,8 @@ class Route(NamedTuple):
 class Router:
     """Tells what the old policy does in a state and whether it is expected to fail.
 
-    Answers are remembered, unless they turn out to vary: a callable may keep a state or draw at random.
+    The answers of stock policies and of rules are remembered. A user's code is asked at every step, since it
+    may keep a state or draw at random.
     """
 
     def __init__(
@@ -53,20 +48,23 @@ class Router:
         self.old = Actor(old_policy, action_space)
         self.failure = failure
         self._spaces = observation_space, action_space
-        self._key = key_function(observation_space)
+        self._key, self._action_key = key_function(observation_space), key_function(action_space)
         self._remembered: dict[Hashable, Route] = {}
         width = count_numbers(observation_space) + count_numbers(action_space)
         self._capacity = min(MAX_REMEMBERED, MAX_REMEMBERED_NUMBERS // max(width, 1))
-        self._old_is_steady = is_stock(old_policy)
-        self._unchecked = math.inf if self._old_is_steady and isinstance(failure, FailurePredicate) else 0
-        self._confirmed = 0
-        self._varies = self.old.has_reset
+        self._old_is_steady = is_stock(old_policy) and not self.old.has_reset
+        self._has_rules = isinstance(failure, FailurePredicate)
+        self._remembered_since = self.old_training_steps
+
+    @property
+    def old_training_steps(self) -> int:
+        """If this changes, so may the old policy's answers."""
+        return getattr(self.old.policy, "num_timesteps", 0)
 
     @property
     def is_a_table(self) -> bool:
-        """Whether the answers are known to follow from the observation alone. A user's code might not."""
-        is_proven = self._old_is_steady and isinstance(self.failure, FailurePredicate)
-        return is_proven and not (self._varies or self.old.is_recurrent)
+        """Whether the answers are known to follow from the observation alone."""
+        return self._old_is_steady and self._has_rules and not self.old.is_recurrent
 
     def start(self) -> Any:
         """Return the old policy's state at an episode's start.
@@ -79,27 +77,34 @@ class Router:
         return state
 
     def route(self, observation: Any, mask: Mask | None = None, old_state: Any = None) -> Route:
+        if not (self._old_is_steady or self._has_rules):
+            return self._ask(observation, mask, old_state, None)
         key = self._key(observation)
         if mask is not None and self.old.takes_masks:
             key = key, np.asarray(mask).tobytes()
-        remembered = self._remembered.get(key) if old_state is None else None
-        if remembered is not None and self._unchecked:
-            self._unchecked -= 1
-            return remembered
-        observation = kept_observation(observation)
-        if remembered is not None and self._old_is_steady:
-            old_action = remembered.old_action
-        else:
-            mask = None if mask is None else np.array(mask, dtype=bool)
-            old_action, old_state = self.old.act_from(old_state, observation, mask)
-        route = Route(self.fails(observation, old_action), old_action, old_state)
-        if remembered is not None:
-            self._compare(remembered, route)
-        elif not (self._varies or self.old.is_recurrent):
-            if len(self._remembered) >= self._capacity:
-                self._remembered.clear()
-            self._remembered[key] = route
+        if self._remembered_since != self.old_training_steps:
+            self._remembered, self._remembered_since = {}, self.old_training_steps
+        remembered = self._remembered.get(key)
+        if remembered is not None and self._old_is_steady and not self.old.is_recurrent:
+            if self._has_rules:
+                return remembered
+            return Route(self.fails(kept_observation(observation), None), remembered.old_action, None)
+        if len(self._remembered) >= self._capacity:
+            self._remembered.clear()
+        route = self._ask(observation, mask, old_state, remembered if self._has_rules else None)
+        self._remembered[key] = route._replace(old_state=None) if route.old_state is not None else route
         return route
+
+    def _ask(self, observation: Any, mask: Mask | None, old_state: Any, earlier: Route | None) -> Route:
+        """Ask the old policy. If it acts as it did `earlier`, the rules need not be applied again."""
+        observation, mask = (
+            kept_observation(observation),
+            None if mask is None else np.array(mask, dtype=bool),
+        )
+        old_action, old_state = self.old.act_from(old_state, observation, mask)
+        if earlier is not None and self._action_key(earlier.old_action) == self._action_key(old_action):
+            return Route(earlier.fails, old_action, old_state)
+        return Route(self.fails(observation, old_action), old_action, old_state)
 
     def fails(self, observation: Any, old_action: Any) -> bool:
         if isinstance(self.failure, FailurePredicate):
@@ -108,22 +113,6 @@ class Router:
         if fails is None or np.size(fails) != 1:
             raise ValueError(f"The failure predicate gave {fails!r}: expected True or False.")
         return bool(fails)
-
-    def _compare(self, remembered: Route, route: Route) -> None:
-        is_trusted = self._confirmed >= PROBATION
-        acts_alike = same_action(remembered.old_action, route.old_action, exactly=True)
-        if acts_alike and remembered.fails == route.fails:
-            self._confirmed += 1
-            self._unchecked = SPOT_CHECK - 1 if self._confirmed >= PROBATION else 0
-            return
-        self._varies = True
-        self._remembered.clear()
-        if is_trusted:
-            warnings.warn(
-                f"The {'failure predicate' if acts_alike else 'old policy'} has changed its answer for an "
-                "observation. Some earlier steps used remembered answers; from now on it is asked at each.",
-                stacklevel=2,
-            )
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Router, (self.old.policy, self.failure, *self._spaces)

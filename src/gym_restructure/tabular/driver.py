@@ -34,7 +34,7 @@ class Driver:
         self.learner = learner
         self.env = env
         self._toy_text = ToyText(env.unwrapped)
-        self._router: Any = None
+        self._asked: Any = None  # Who gave the answers in `_trusted`.
         self._trusted = np.empty(0, np.int32)
         self._observation: Any = None
         self.has_reset = False
@@ -91,7 +91,11 @@ class Driver:
         elif not compiled:
             return None
         try:
-            return Stack(self.env, self._toy_text)
+            stack = Stack(self.env, self._toy_text)
+            old = stack.gate and stack.gate.old_policy
+            if getattr(getattr(old, "core", old), "learner", None) is self.learner:
+                raise NotCompilable("the gate's old policy is the one that is learning")
+            return stack
         except NotCompilable as reason:
             if compiled:
                 raise ValueError(f"The loop cannot be compiled: {reason}.") from None
@@ -118,8 +122,8 @@ class Driver:
 
     def _run_compiled(self, stack: Stack, max_steps: int, max_episodes: int) -> None:
         learner, gate = self.learner, stack.gate
-        if gate is not None and gate.router is not self._router:
-            self._router, self._trusted = gate.router, np.empty(0, np.int32)
+        if gate is not None and (asked := (gate.router, gate.router.old_training_steps)) != self._asked:
+            self._asked, self._trusted = asked, np.empty(0, np.int32)
         size = min(max_steps, max_episodes)
         statistics = EpisodeStatistics(np.empty(size), np.empty(size, np.int64), np.empty(size, np.int8))
         routes = Routes(

@@ -70,6 +70,7 @@ class PreconditionGateWrapper(gym.Wrapper[Any, Any, Any, Any], RecordConstructor
         self._features = live(features)
         self._observation: Any = None
         self._old_state: Any = None
+        self._has_ended = False
         self._route: Route | None = None
         is_path = isinstance(old_policy, str | os.PathLike)
         old_policy = load_policy(old_policy, algo) if is_path else live(old_policy)
@@ -114,7 +115,7 @@ class PreconditionGateWrapper(gym.Wrapper[Any, Any, Any, Any], RecordConstructor
         self._observation, info = self.env.reset(seed=seed, options=options)
         if self._spaces != (self.observation_space, self.action_space):
             self._fit_spaces(self.old_policy, self.failure)
-        self._old_state, self._route = self.router.start(), None
+        self._old_state, self._route, self._has_ended = self.router.start(), None, False
         self._look()
         return self._observation, info
 
@@ -139,8 +140,11 @@ class PreconditionGateWrapper(gym.Wrapper[Any, Any, Any, Any], RecordConstructor
             action, executed = deepcopy(action), self._copy_for_info(action)
         observation, reward, terminated, truncated, info = self.env.step(action)
         self.real_steps += 1
+        # Under `Autoreset`, the step after an episode's end begins the next one.
+        old_state = self.router.start() if self._has_ended else old_state
         self._observation, self._old_state, self._route = observation, old_state, None
-        if not (terminated or truncated):
+        self._has_ended = terminated or truncated
+        if not self._has_ended:
             self._look()
         info = {**info, "controller": "new" if fails else "old", "executed_action": executed}
         return observation, reward, terminated, truncated, info
