@@ -5,7 +5,7 @@ import time
 import gymnasium as gym
 import numpy as np
 
-from gym_restructure.papers.ls_q_trials import SET_STEPS, SETS, twin_trials
+from gym_restructure.papers.ls_q_trials import SET_STEPS, SETS, numba_trials
 from gym_restructure.reports.tables import markdown_table
 from gym_restructure.tabular import PAPER_LS, PAPER_Q, TabularAgent
 
@@ -30,10 +30,10 @@ def random_play(steps: int, env_id: str, **settings: str) -> float:
 
 def experiment_on_the_twin() -> float:
     for rule in RULES:
-        twin_trials(rule, [0], sets=1)  # compiles
+        numba_trials(rule, [0], sets=1)  # compiles
     start = time.process_time()
     for rule in RULES:
-        twin_trials(rule, range(TRIALS))
+        numba_trials(rule, range(TRIALS))
     return len(RULES) * TRIALS * SETS * SET_STEPS / (time.process_time() - start)
 
 

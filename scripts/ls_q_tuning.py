@@ -3,7 +3,7 @@
 from itertools import product
 
 from gym_restructure.experiments.jobs import Job, Workers, run_jobs
-from gym_restructure.papers.ls_q_trials import EXPLORING_SETS, twin_trials
+from gym_restructure.papers.ls_q_trials import EXPLORING_SETS, numba_trials
 from gym_restructure.reports.tables import markdown_table
 from gym_restructure.tabular import LSRule, QRule
 
@@ -24,7 +24,7 @@ RULES = [
 ]
 
 if __name__ == "__main__":
-    jobs = [Job(str(index), twin_trials, {"rule": rule, "seeds": SEEDS}) for index, rule in enumerate(RULES)]
+    jobs = [Job(str(index), numba_trials, {"rule": rule, "seeds": SEEDS}) for index, rule in enumerate(RULES)]
     rows = [
         {
             "rule": type(rule).__name__,

@@ -6,6 +6,10 @@ import importlib
 import pytest
 
 MODULES = [
+    "experiments.benchmark.case",
+    "experiments.comparing",
+    "experiments.scenario",
+    "experiments.scenarios.catalogue",
     "failure.learning",
     "failure.predicate",
     "ilp.learner",

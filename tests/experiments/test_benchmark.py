@@ -11,7 +11,9 @@ from hypothesis import strategies as st
 from gym_restructure.cli import main
 from gym_restructure.experiments import Comparison
 from gym_restructure.experiments.benchmark import CASES, ratios, suites
-from gym_restructure.experiments.benchmark.stored import StoredBaselines
+from gym_restructure.experiments.benchmark.baseline_runs import Baselines
+from gym_restructure.experiments.benchmark.held_out import HELD_OUT_CASES
+from gym_restructure.experiments.benchmark.stored import SHIPPED, StoredBaselines
 from gym_restructure.experiments.records import Checkpoint, RunRecord
 from gym_restructure.experiments.scenario import Scenario
 from gym_restructure.experiments.tuning import tune
@@ -88,6 +90,14 @@ def test_a_stored_curve_is_read_back_to_five_digits(tmp_path_factory, curve):
     assert not StoredBaselines(replace(scenario, budget=101), folder).runs("finetune", {"rate": 1})
 
 
+@pytest.mark.parametrize("path", sorted(SHIPPED.glob("*.jsonl")), ids=lambda path: path.stem)
+def test_no_shipped_baseline_is_left_out_as_stale(path, tmp_path):
+    for case in (CASES | HELD_OUT_CASES).values():
+        (tmp_path / case.agent).mkdir(parents=True, exist_ok=True)
+    runs = Baselines(tmp_path, tmp_path).runs(suites.entry(path.stem, tmp_path))
+    assert len(runs) == path.read_text().count('"run":')
+
+
 @pytest.fixture
 def zoo(tmp_path, monkeypatch):
     """A Zoo with one untrained agent, and its case cut down to a few steps."""
@@ -106,7 +116,7 @@ def zoo(tmp_path, monkeypatch):
 def test_the_command_runs_resumes_and_notices_baselines_of_another_env(zoo, tmp_path, capfd):
     out = tmp_path / "out"
     command = ["benchmark", str(zoo), "--cases", "cartpole-long-pole", "--out", str(out), "--json"]
-    command += ["--seeds", "1", "--baseline-seeds", "1"]
+    command += ["--seeds", "1", "--baseline-seeds", "1", "--no-shipped"]
     assert main(command) == 0
     first = capfd.readouterr().out
     (found,) = json.loads(first)["suites"]["development"]["cases"]

@@ -146,14 +146,15 @@ def test_the_old_policy_and_not_chance_fills_the_buffer_before_the_first_update(
     assert agent._n_updates == 10
 
 
-def test_a_saved_agent_is_fine_tuned_behind_its_statistics_and_frame_stack(tmp_path):
+def test_a_model_live_or_saved_is_fine_tuned_behind_its_statistics_and_frame_stack(tmp_path):
     env = VecNormalize(make_vec_env("CartPole-v1", 2, seed=0))
     model = A2C("MlpPolicy", VecFrameStack(env, 2), seed=0).learn(20)
     model.save(tmp_path / "model.zip")
     env.save(tmp_path / "vecnormalize.pkl")
     for old in (model, gr.load_policy(tmp_path / "model.zip", frame_stack=2)):
-        scenario = replace(with_policy(old, partial(gym.make, "CartPole-v1")), eval_episodes=5)
-        curve = run_method(scenario, partial(METHODS["finetune"], learning_rate=0.0), 0).curve
+        method = partial(METHODS["finetune"], learning_rate=0.0)
+        options = {"env": "CartPole-v1", "budget": 40, "seeds": 1, "eval_episodes": 5}
+        curve = gr.compare(methods=[method], old_policy=old, **options).runs[0].curve
         assert len(curve) > 3 and len({point.mean_return for point in curve}) == 1
 
 

@@ -11,8 +11,8 @@ from gym_restructure.papers.ls_q_trials import (
     Played,
     close_up,
     measure_set,
+    numba_trials,
     stepped_trial,
-    twin_trials,
 )
 from gym_restructure.tabular import PAPER_LS, PAPER_Q
 
@@ -36,20 +36,20 @@ def test_counts_stagnant_loops_and_escapes():
 @pytest.mark.parametrize("rule", [PAPER_Q, PAPER_LS, ls_q.TUNED_Q])
 def test_a_trial_in_the_lanes_is_exactly_the_agents_own(rule):
     rule = rule._replace(epsilon_decay=0.25)
-    together = twin_trials(rule, range(140), sets=6)  # more than fit side by side
+    together = numba_trials(rule, range(140), sets=6)  # more than fit side by side
     for seed in (0, 13, 139):
         alone = stepped_trial(rule, seed, "numba", sets=6)
         np.testing.assert_equal({name: values[seed : seed + 1] for name, values in together.items()}, alone)
 
 
 def test_a_trial_on_pybullet_starts_as_its_twin_does():
-    twin, bullet = twin_trials(PAPER_LS, [0], sets=1), stepped_trial(PAPER_LS, 0, "pybullet", sets=1)
+    twin, bullet = numba_trials(PAPER_LS, [0], sets=1), stepped_trial(PAPER_LS, 0, "pybullet", sets=1)
     assert bullet["reward"] == pytest.approx(twin["reward"], rel=0.05)
     assert bullet["reward"] != twin["reward"]
 
 
 def test_the_papers_claim_holds_and_the_tuned_learner_beats_both():
-    q, ls, tuned = (twin_trials(rule, range(200, 248)) for rule in (PAPER_Q, PAPER_LS, ls_q.TUNED_Q))
+    q, ls, tuned = (numba_trials(rule, range(200, 248)) for rule in (PAPER_Q, PAPER_LS, ls_q.TUNED_Q))
     assert q["reward"][:, 50:].mean() == pytest.approx(200, abs=70)
     assert ls["reward"][:, 50:].mean() == pytest.approx(440, abs=70)
     assert tuned["reward"][:, 50:].mean() > 590
@@ -67,7 +67,7 @@ def test_reproduce_writes_what_it_reports(tmp_path, monkeypatch):
     monkeypatch.setattr(ls_q, "TRIALS_PER_JOB", 2)
     text, data, files = ls_q.reproduce(tmp_path, seeds=3, workers=Workers(), alphas=[0.3, 0.9], gammas=[0.9])
 
-    expected = twin_trials(PAPER_LS, range(3))["reward"][:, 50:].mean()
+    expected = numba_trials(PAPER_LS, range(3))["reward"][:, 50:].mean()
     assert data["numba"]["LS-Q"]["reward"].value == pytest.approx(expected)
     assert data["map"][1]["LS-Q"] == pytest.approx(expected)
     assert data["map"][0]["outcome"] == "loss"
@@ -87,3 +87,9 @@ def test_reproduce_writes_what_it_reports(tmp_path, monkeypatch):
 def test_refuses_a_bad_number_of_seeds(tmp_path):
     with pytest.raises(ValueError, match="seeds=0"):
         ls_q.reproduce(tmp_path, seeds=0)
+
+
+def test_the_tuned_learner_keeps_its_documented_import_path():
+    from gym_restructure.experiments.reproduce.ls_q import TUNED_Q
+
+    assert TUNED_Q.initial_value == 10

@@ -215,7 +215,11 @@ class Comparison:
         }
 
     def write_tables(self, folder: Path) -> None:
-        """Write a row a run, a row a checkpoint, the summary, and the settings and versions."""
+        """Write a row a run, a row a checkpoint, the summary, and the settings and versions.
+
+        Args:
+            folder: Where to write them.
+        """
         runs = [run for runs in self.by_method.values() for run in runs]
         labels = [{"scenario": self.name, "method": run.method, "seed": run.seed} for run in runs]
         results = [

@@ -9,6 +9,8 @@ from typing import Any
 import cloudpickle
 import gymnasium as gym
 
+from gym_restructure.core.trained import LiveModel
+from gym_restructure.experiments.methods.networks import algorithm_of, behind
 from gym_restructure.experiments.scenario import EnvFactory
 from gym_restructure.experiments.settings import describe
 
@@ -44,7 +46,13 @@ class _Snapshot:
     pickled: bytes
 
     def __call__(self, seed: int) -> Any:
-        return cloudpickle.loads(self.pickled)
+        policy, preprocessing, observation_space = cloudpickle.loads(self.pickled)
+        if preprocessing:
+            # An SB3 model's frame stack lives in its env's wrappers, so they are built again around no env.
+            empty: gym.Env[Any, Any] = gym.Env()
+            empty.observation_space, empty.action_space = observation_space, policy.action_space
+            policy.env = behind(preprocessing, empty)
+        return policy
 
     def as_setting(self) -> str:
         return self.policy
@@ -55,12 +63,16 @@ def policy_source(policy: Any) -> Any:
     if isinstance(policy, FunctionType):
         return partial(_same_for_every_seed, policy)
     bare = copy.copy(policy)
+    wrappers: tuple[Any, Any] = (), None
     if hasattr(bare, "set_logger"):
+        if algorithm_of(policy) is not None:
+            live = LiveModel(policy)
+            wrappers = live.preprocessing, live.observation_space
         # An SB3 model holds on to its envs and log files, which need not pickle.
         vars(bare).pop("_logger", None)
         vars(bare).update(env=None, _custom_logger=False)
     try:
-        return _Snapshot(str(describe(policy)), cloudpickle.dumps(bare))
+        return _Snapshot(str(describe(policy)), cloudpickle.dumps((bare, *wrappers)))
     except Exception as error:
         raise TypeError(
             f"The old policy cannot be copied ({error}): pass a Scenario whose old_policy builds or loads it."

@@ -131,7 +131,11 @@ class Run:
         return self.budget - self.steps
 
     def watch(self, policy: Any) -> None:
-        """Score `policy` from now on, as it stands at each checkpoint. Until then it is the old policy."""
+        """Score `policy` from now on, as it stands at each checkpoint. Until then it is the old policy.
+
+        Args:
+            policy: Anything with SB3's `predict`, or a callable `obs -> action`.
+        """
         use_one_torch_thread()
         self._policy = policy
 
@@ -169,7 +173,13 @@ class Run:
                 raise ValueError("A stage took no steps: report them with run.charge(steps).")
 
     def charge(self, steps: int, *, episodes: int = 0, failed_episodes: int = 0) -> None:
-        """Count what was played outside `run.env`, as a compiled loop does."""
+        """Count what was played outside `run.env`, as a compiled loop does.
+
+        Args:
+            steps: The steps in the changed env since the last charge.
+            episodes: The episodes that ended in them.
+            failed_episodes: How many of those failed.
+        """
         if steps > self.remaining:
             raise ValueError(f"The method took {self.steps + steps:,} steps; its budget is {self.budget:,}.")
         self.steps += int(steps)

@@ -19,8 +19,8 @@ from gym_restructure.papers.ls_q_trials import (
     CloseUp,
     Results,
     close_up,
+    numba_trials,
     stepped_trial,
-    twin_trials,
 )
 from gym_restructure.reports.figures import save_figure
 from gym_restructure.reports.statistics import estimate
@@ -67,14 +67,22 @@ def reproduce(
     alphas: Sequence[float] = ALPHAS,
     gammas: Sequence[float] = GAMMAS,
 ) -> Reproduction:
-    """Run `seeds` trials of each learner and of each cell of the map, and one in twenty on pybullet too."""
+    """Run `seeds` trials of each learner and of each cell of the map, and one in twenty on pybullet too.
+
+    Args:
+        out: The folder to fill or resume.
+        seeds: By default the paper's 100.
+        workers: Where the trials run.
+        alphas: The learning rates of the map.
+        gammas: Its discounts.
+    """
     out = Path(out)
     trials = PAPER_TRIALS if seeds is None else check_count("seeds", seeds)
     cells = [{"learning_rate": alpha, "gamma": gamma} for gamma in gammas for alpha in alphas]
-    plan: dict[Any, list[Job]] = {name: _twin_jobs(rule, trials) for name, rule in LEARNERS.items()}
+    plan: dict[Any, list[Job]] = {name: _numba_jobs(rule, trials) for name, rule in LEARNERS.items()}
     for index, cell in enumerate(cells):
         for name in ("Q", "LS-Q"):
-            plan[index, name] = _twin_jobs(LEARNERS[name]._replace(**cell), trials)
+            plan[index, name] = _numba_jobs(LEARNERS[name]._replace(**cell), trials)
     confirmations = trials // TRIALS_PER_PYBULLET_TRIAL if has_pybullet() else 0
     for name in MAIN_LEARNERS if confirmations else ():
         plan["pybullet", name] = [_pybullet_job(LEARNERS[name], seed) for seed in range(confirmations)]
@@ -116,11 +124,11 @@ def _job_folder(engine: str, rule: QRule) -> str:
     return "_".join([engine, type(rule).__name__.lower(), *(f"{setting:g}" for setting in rule)])
 
 
-def _twin_jobs(rule: QRule, trials: int) -> list[Job]:
+def _numba_jobs(rule: QRule, trials: int) -> list[Job]:
     batches = [range(trials)[first : first + TRIALS_PER_JOB] for first in range(0, trials, TRIALS_PER_JOB)]
     folder = _job_folder("numba", rule)
     return [
-        Job(f"{folder}/seeds-{seeds[0]}-{seeds[-1]}", twin_trials, {"rule": rule, "seeds": seeds})
+        Job(f"{folder}/seeds-{seeds[0]}-{seeds[-1]}", numba_trials, {"rule": rule, "seeds": seeds})
         for seeds in batches
     ]
 
@@ -207,7 +215,7 @@ def _table(summaries: Mapping[str, Mapping[str, Any]]) -> str:
 
 
 def _report(data: Mapping[str, Any]) -> str:
-    trials, twin = data["trials"], data["numba"]
+    trials, on_numba = data["trials"], data["numba"]
     outcomes = Counter(cell["outcome"] for cell in data["map"])
     best = {name: max(data["map"], key=lambda cell: cell[name]) for name in ("Q", "LS-Q")}
     paragraphs = [
@@ -216,7 +224,7 @@ def _report(data: Mapping[str, Any]) -> str:
         "over trials. Frozen is one more set without learning. "
         f"A loop keeps the toe below the bar for {LOOP_STEPS} steps or more. "
         f"Random play earns {data['random_play_reward'].value:.0f}.",
-        _table(twin),
+        _table(on_numba),
         f"## On pybullet: {trials['pybullet']} trials",
         _table(data["pybullet"])
         if data["pybullet"]
@@ -230,6 +238,6 @@ def _report(data: Mapping[str, Any]) -> str:
         "## Figs. 4 to 7",
         "They show the trials most like the paper's, not typical ones. "
         f"The toe rises to the bar in the first {CLOSE_UP_STEPS} steps of set {EXPLORING_SETS + 1} in "
-        f"{twin['LS-Q']['early_risers']} trials of LS-Q and {twin['Q']['early_risers']} of Q.",
+        f"{on_numba['LS-Q']['early_risers']} trials of LS-Q and {on_numba['Q']['early_risers']} of Q.",
     ]
     return "\n\n".join(paragraphs)

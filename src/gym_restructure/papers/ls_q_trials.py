@@ -1,6 +1,6 @@
 """Trials of the giant-swing experiment (Uragami et al., section 3).
 
-`twin_trials` runs many side by side. Each takes exactly the steps of `TabularAgent(rule, env, seed)` on the
+`numba_trials` runs many side by side. Each takes exactly the steps of `TabularAgent(rule, env, seed)` on the
 numba engine, so any one of them can be replayed, and looked into, through the public API.
 """
 
@@ -67,9 +67,9 @@ def _results(sets: Iterable[Played]) -> Results:
     return results | {"frozen_reward": frozen["reward"]}
 
 
-def twin_trials(rule: QRule, seeds: Sequence[int], sets: int = SETS) -> Results:
+def numba_trials(rule: QRule, seeds: Sequence[int], sets: int = SETS) -> Results:
     """Run one trial for each seed on the numba engine, in SIMD lanes."""
-    return _results(_twin_sets(rule, seeds, sets))
+    return _results(_numba_sets(rule, seeds, sets))
 
 
 class _Lanes(NamedTuple):
@@ -84,7 +84,7 @@ class _Lanes(NamedTuple):
     scratch: Array
 
 
-def _twin_sets(rule: QRule, seeds: Sequence[int], sets: int) -> Iterator[Played]:
+def _numba_sets(rule: QRule, seeds: Sequence[int], sets: int) -> Iterator[Played]:
     n = len(seeds)
     table = shared(Table.dense(n * N_STATES, N_ACTIONS, rule.initial_value))
     lanes = _Lanes(

@@ -52,7 +52,13 @@ BY_EXAMPLES = {name: name for name in map(variant, reversed(EXAMPLES))}
 
 
 def reproduce(out: Path, *, seeds: int | None = None, workers: Workers | None = None) -> Reproduction:
-    """Run the trials, and write their figures and tables in `out`."""
+    """Run the trials, and write their figures and tables.
+
+    Args:
+        out: The folder to fill or resume.
+        seeds: How many trials. By default the paper's 10.
+        workers: Where the trials run.
+    """
     settings = {"episodes_before": EPISODES_BEFORE, "checkpoints": CHECKPOINTS}
     count = TRIALS if seeds is None else check_count("seeds", seeds)
     jobs = [Job(f"seed-{seed}", trial, {"seed": seed, **settings}) for seed in range(count)]

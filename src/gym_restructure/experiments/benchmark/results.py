@@ -128,7 +128,8 @@ def _side_by_side(comparisons: Sequence[Comparison], method: str) -> Rows:
 
 
 def _means_text(method: str, means: Mapping[str, Any]) -> str:
-    text = f"{method}: a geometric mean of {_times(means['geometric_mean'])} over {means['cases']} cases"
+    text = f"{method}: a geometric mean of {_times(means['geometric_mean'])} over {means['cases']} case"
+    text += "s" * (means["cases"] > 1)
     if means["apart"] and (rest := means["geometric_mean_of_the_rest"]) is not None:
         text += f", and {_times(rest)} over the {means['cases'] - len(means['apart'])} not listed apart"
     text += f". The worst is {means['worst']['case']}, at {_times(means['worst']['ratio'])}."

@@ -23,6 +23,9 @@ _ON_POLICY = [
     {"n_steps": 256, "batch_size": 64, "n_epochs": 10, "learning_rate": 1e-3},
     {"n_steps": 2048, "batch_size": 64, "n_epochs": 10, "learning_rate": 3e-4},
 ]
+_OTHER_HORIZON = {**_ON_POLICY[2], "gamma": 0.99, "gae_lambda": 0.95}
+"""One more for PPO outside MuJoCo, where its networks are small."""
+
 _EVERY_STEP = {"train_freq": 1, "gradient_steps": 1, "learning_starts": 200}
 _OFF_POLICY = [{}, {**_EVERY_STEP, "learning_rate": 1e-3, "tau": 0.02}]
 _Q_NETWORK = {"train_freq": 4, "gradient_steps": 1, "n_steps": 4, "learning_starts": 200}
@@ -86,7 +89,7 @@ def entry(name: str, zoo: Path | None) -> Entry:
         ("finetune", "domain-randomisation"),
         seconds,
         case.agent,
-        _CANDIDATES[algorithm],
+        [_OTHER_HORIZON] * (algorithm == "ppo" and not case.hardware) + _CANDIDATES[algorithm],
         name if seconds <= _LONGEST_TUNED_RUN else first_of_agent,
     )
 

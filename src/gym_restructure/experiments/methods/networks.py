@@ -1,7 +1,7 @@
 """Training any Stable-Baselines3 or sb3-contrib algorithm in a run."""
 
 import inspect
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass
 from importlib import import_module
@@ -12,7 +12,7 @@ import numpy as np
 from gymnasium import spaces
 from numpy.typing import NDArray
 
-from gym_restructure.core.preprocessing import FrameStack, TimeFeature
+from gym_restructure.core.preprocessing import FrameStack, Step, TimeFeature, steps_of
 from gym_restructure.core.trained import LiveModel
 from gym_restructure.experiments.runs import Run
 
@@ -106,7 +106,8 @@ class NetworkLearner:
         if old is None:
             return self.algorithm(self._default_policy(env), env, seed=seed, **deepcopy(dict(settings)))
         arguments = deepcopy({**_hyperparameters(old, allowed), **settings})
-        return self.algorithm(old.policy_class, _wrapped_as(old, env), seed=seed, **arguments)
+        wrapped = behind(LiveModel(old).preprocessing, env)
+        return self.algorithm(old.policy_class, wrapped, seed=seed, **arguments)
 
     def _default_policy(self, env: gym.Env[Any, Any]) -> str:
         stem = "MultiInput" if isinstance(env.observation_space, spaces.Dict) else "Mlp"
@@ -147,19 +148,20 @@ def _hyperparameters(model: Any, names: list[str]) -> dict[str, Any]:
     return found
 
 
-def _wrapped_as(model: Any, env: gym.Env[Any, Any]) -> Any:
-    """Put `env` behind copies of the VecEnv wrappers that `model` sees its own through, statistics frozen."""
+def behind(preprocessing: Sequence[Step], env: gym.Env[Any, Any]) -> Any:
+    """Put `env` behind new VecEnv wrappers that do what a model's own do, with the statistics frozen."""
     from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack
 
     from gym_restructure.io.sb3.training import VecTimeFeature
 
     wrapped: Any = DummyVecEnv([lambda: env])
-    for step in LiveModel(model).preprocessing:
+    for step in preprocessing:
         if isinstance(step, TimeFeature):
             wrapped = VecTimeFeature(wrapped, step)
         elif isinstance(step, FrameStack):
             wrapped = VecFrameStack(wrapped, step.frames, "first" if step.channels_first is True else None)
         else:
+            steps_of(step.statistics)  # Mends an unpickled VecNormalize, which could not be copied.
             normaliser = deepcopy(step.statistics)
             normaliser.set_venv(wrapped)
             normaliser.training = False

@@ -177,7 +177,15 @@ SCENARIOS = tuple(_CATALOGUE)
 
 
 def get_scenario(name: str) -> Scenario:
-    """Return a named scenario. Its old policy is trained or loaded only when asked for."""
+    """Return a named scenario. Its old policy is trained or loaded only when asked for.
+
+    Args:
+        name: One of `SCENARIOS`.
+
+    Example:
+        >>> get_scenario("pendulum").summary
+        'The mass rises from 1 to 2.5.'
+    """
     if name not in SCENARIOS:
         raise ValueError(f"Unknown scenario {name!r}: expected one of {', '.join(SCENARIOS)}.")
     return _CATALOGUE[name]
