@@ -10,18 +10,23 @@ from gym_restructure.core.spaces import check_count
 from gym_restructure.descriptions import Description, Features
 from gym_restructure.diagnosis.attributes import Env
 from gym_restructure.diagnosis.copying import Blueprint
+from gym_restructure.diagnosis.countable import diagnose_countable
 from gym_restructure.diagnosis.effects import time_limit
 from gym_restructure.diagnosis.findings import Findings, Traces
 from gym_restructure.diagnosis.measured import diagnose_measured
 from gym_restructure.diagnosis.placing import SetState
+from gym_restructure.diagnosis.playback import Playback
 from gym_restructure.diagnosis.replay import Replay
 from gym_restructure.diagnosis.result import Diagnosis
+from gym_restructure.diagnosis.self_check import has_few_values
+from gym_restructure.diagnosis.shooting import diagnose_hidden, stretches
 from gym_restructure.diagnosis.simulator import UserKnobs
-from gym_restructure.diagnosis.steps import Steps, check_episodes
+from gym_restructure.diagnosis.steps import Steps, check_episodes, thinned
 from gym_restructure.diagnosis.study import Study
 
 MAX_OBSERVED_NUMBERS = 4096
-MAX_MEASURED_STEPS = 1000
+MAX_MEASURED_STEPS, MAX_COUNTED_STEPS = 1000, 5000
+"""A fit uses at most this many of the steps, in runs spread over the episodes."""
 _FIRST_SHARE = 0.6
 """Of the budget, this much is spent before a first fit says whether to explore."""
 
@@ -139,5 +144,16 @@ def _by_suitable_method(
     study: Study, episodes: list[Episode], previous: Findings | None, seed: int
 ) -> tuple[Steps, Findings]:
     simulator = study.simulator
-    steps = Steps(episodes, simulator.observation_space, simulator.action_space, MAX_MEASURED_STEPS)
-    return steps, diagnose_measured(Replay(simulator, steps, seed), study.check, study.describer, previous)
+    spaces = simulator.observation_space, simulator.action_space
+    steps = Steps(episodes, *spaces, thinned(episodes, MAX_MEASURED_STEPS))
+    check, describer = study.check, study.describer
+    is_countable = check.is_countable and has_few_values(simulator, steps.before)
+    if not (check.sees_outcomes if is_countable else check.sees_state) and check.hidden is not None:
+        steps = Steps(episodes, *spaces, stretches(steps))
+        return steps, diagnose_hidden(Replay(simulator, steps, seed), check.hidden, previous)
+    if is_countable:
+        steps = Steps(episodes, *spaces, thinned(episodes, MAX_COUNTED_STEPS))
+        return steps, diagnose_countable(
+            Playback(simulator, steps, seed, check.sees_outcomes), describer, previous
+        )
+    return steps, diagnose_measured(Replay(simulator, steps, seed), check, describer, previous)

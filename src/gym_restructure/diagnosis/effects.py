@@ -34,6 +34,7 @@ class Effect:
         reward: What such a step pays, if that is always the same and not the old env's.
         usual_reward: What it pays in the median.
         info: Flags of success that such a step gives.
+        is_final: Whether a step that moves otherwise also ends the episode.
         support: The number of steps that showed it.
     """
 
@@ -44,6 +45,7 @@ class Effect:
     reward: float | None = None
     usual_reward: float = 0.0
     info: dict[str, Any] = field(default_factory=dict)
+    is_final: bool = False
     support: int = 0
 
     @property
@@ -61,6 +63,7 @@ class Effect:
             "reward_offset": "the reward changes by {:+.4g}",
         }[self.kind]
         what = what.format(self.value) if self.kind.startswith("reward") else what
+        what += " and ends the episode" * self.is_final
         if self.reward is not None:
             what += f", with a reward of {self.reward:.4g},"
         if self.condition is None:
@@ -119,7 +122,23 @@ class EffectLearner:
         return self._wrong_move | self._wrong_end | self._wrong_pay | self._spoiled
 
     def learn(self) -> list[Effect]:
-        return [*self._moves(), *self._endings(), *self._rewards()]
+        moves = self._if_complete(self._moves(), self._wrong_move)
+        return [*moves, *self._endings(), *self._if_complete(self._rewards(), self._wrong_pay)]
+
+    def _if_complete(self, learning: Iterator[Effect], wrong: Flags) -> list[Effect]:
+        """Rules that allow for noise or chance fit part of any scatter, so they must explain nearly all."""
+        before = wrong.copy()
+        effects = list(learning)
+        is_loose = not self._is_exact or any(effect.chance < 1 for effect in effects)
+        if is_loose and wrong.sum() > before.sum() / 5:
+            wrong[:] = before
+            return []
+        return effects
+
+    def learn_all(self) -> list[Effect]:
+        """As `learn`, but return nothing unless the effects explain every step."""
+        effects = self.learn()
+        return [] if self.left.any() or any(effect.chance < 1 for effect in effects) else effects
 
     def _moves(self) -> Iterator[Effect]:
         evidence, steps = self._evidence, self._steps
@@ -216,6 +235,8 @@ class EffectLearner:
             return None
         _, condition, holds = min(options, key=lambda option: option[0])
         covered = holds & shown
+        if least > 1 and condition is not None and 2 * condition.length > covered.sum():
+            return None
         rows = np.flatnonzero(covered)
         chance = float(covered.sum() / holds.sum())
         if chance < 1 and kind.startswith("reward") and not self._is_exact:
@@ -229,8 +250,12 @@ class EffectLearner:
         )
         reward = float(rewards[0]) if is_fixed else None
         flags = {key: each for key, each in steps.info(rows[0]).items() if key in ("is_success", "success")}
-        usual, flags = float(np.nan_to_num(np.median(rewards))), flags if kind == "ends" else {}
-        return Effect(kind, value, condition, chance, reward, usual, flags, len(rows)), covered
+        ended = bool(steps.terminated[rows].all())
+        usual, is_final = float(np.nan_to_num(np.median(rewards))), ended and kind in ("blocked", "leads_to")
+        effect = Effect(
+            kind, value, condition, chance, reward, usual, flags if ended else {}, is_final, len(rows)
+        )
+        return effect, covered
 
 
 def _description_length(condition: Condition | None, holds: Flags, shown: Flags, against: Flags) -> float:

@@ -12,6 +12,7 @@ from gym_restructure.diagnosis.residual import Residual
 
 NAMED_BELOW = 0.1
 """Knobs are named as the cause only if they leave at most this share of the error unexplained."""
+OUT_OF_TIME = "The search was stopped by max_seconds."
 
 
 class Traces(NamedTuple):

@@ -33,7 +33,7 @@ class Objective:
 
     def __init__(self, replay: Replay, spreads: Floats) -> None:
         self.replay, self.spreads = replay, spreads
-        is_random = replay.simulator.is_random
+        is_random = replay.is_random
         # Contacts give outliers. Chance may be skewed, and then only a nearly normal loss finds the mean.
         self.freedom = 20.0 if is_random else 4.0
         self.step = 0.15 if is_random else 0.02
@@ -94,7 +94,7 @@ class Objective:
     def fit(self, values: Values, rows: Rows, rounds: int, draws: int | None = None) -> Fit:
         """Improve all of `values` together: Gauss-Newton for the smooth knobs, and search for the others."""
         best = Fit(dict(values), self.cost(values, rows, draws))
-        smooth = [knob for knob in values if knob.is_smooth]
+        smooth = [knob for knob in values if knob.is_smooth and knob.has_slope]
         for _ in range(rounds if smooth else 0):
             start = best
             residuals = self.residuals(start.values, rows, draws)
@@ -111,7 +111,7 @@ class Objective:
             if start.cost - best.cost < _SMALL_GAIN:
                 break
         for knob in values:
-            if knob.scale in ("steps", "whole"):
+            if knob.scale in ("steps", "whole") and knob.has_slope:
                 best = self._searched(best, knob, rows, draws)
         return best
 
@@ -132,9 +132,9 @@ class Objective:
             step /= 2 if best is start else 1
         return best
 
-    def covariance(self, values: Values, rows: Rows) -> Floats:
-        """That of the smooth knobs' positions: the plain estimate, plus a sandwich one over blocks."""
-        slopes = self.slopes(values, [knob for knob in values if knob.is_smooth], rows)
+    def covariance(self, values: Values, knobs: Sequence[Knob], rows: Rows) -> Floats:
+        """That of the knobs' positions: the plain estimate, plus a sandwich one over blocks."""
+        slopes = self.slopes(values, knobs, rows)
         residuals = self.residuals(values, rows)
         weights = self.weights(residuals)
         information = np.einsum("ro,rok,rol->kl", weights, slopes, slopes) * (

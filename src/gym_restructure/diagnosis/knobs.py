@@ -37,6 +37,7 @@ class Knob:
         setter: Sets a knob of the simulator.
         target: The field of `Actuators` or `Sensors` that it is, or acts like, and the index there.
         sentence: Says the change, given `before`, `after`, `ratio`, `difference` and the plural ending `s`.
+        has_slope: Whether the mean of a step moves with it. If not, another method has fitted it.
         forms: The other variants.
     """
 
@@ -53,6 +54,7 @@ class Knob:
     setter: Setter | None = field(default=None, compare=False)
     target: tuple[str, Any] = field(default=("", None), compare=False)
     sentence: str = field(default="", compare=False)
+    has_slope: bool = field(default=True, compare=False)
     forms: tuple["Knob", ...] = field(default=(), compare=False)
 
     def __repr__(self) -> str:

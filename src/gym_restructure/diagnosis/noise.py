@@ -7,12 +7,13 @@ import numpy as np
 from gym_restructure.diagnosis.attributes import Floats
 from gym_restructure.diagnosis.knobs import Values
 from gym_restructure.diagnosis.replay import Replay
-from gym_restructure.diagnosis.steps import Steps
+from gym_restructure.diagnosis.steps import Steps, evenly
 
 RESOLUTION = 1e-5
 """Errors below this share of an output's size are put down to rounding."""
 _DRAWS = 4
-_RANDOM_DRAWS = 16
+_TRIAL_ROWS = 100
+_RANDOM_DRAWS = 10
 
 
 def spread(values: Floats) -> Floats:
@@ -20,22 +21,26 @@ def spread(values: Floats) -> Floats:
     return 1.4826 * np.nanmedian(np.abs(values - np.nanmedian(values, axis=0)), axis=0)
 
 
-def sensor_noise(errors: Floats, steps: Steps) -> Floats:
+def sensor_noise(errors: Floats, steps: Steps) -> tuple[Floats, float]:
     """Estimate each sensor's noise from one-step errors, of which a wrong model may cause any part.
 
     A noisy reading spoils two predictions in opposite directions: the one of it, and the one from it. So
     noise shows as a negative correlation between successive errors, and a wrong model seldom does.
+    The second result is the noise that is assumed of the sensors which do not show theirs.
     """
     errors = np.nan_to_num(errors[:, :-1])
     alone = spread(errors) / np.sqrt(2)
     follows = np.flatnonzero(np.diff(steps.times) == 1)
     if len(follows) < 8:
-        return np.minimum(alone, alone.min())
+        return np.minimum(alone, alone.min()), alone.min()
     sums, differences = (spread(errors[follows + 1] + sign * errors[follows]) ** 2 for sign in (1, -1))
     correlation = (sums - differences) / np.maximum(sums + differences, 1e-300)
     is_noise = correlation < -max(0.25, 2.5 / np.sqrt(len(follows)))
-    usual = alone[is_noise].min() if is_noise.any() else alone.min()
-    return np.where(is_noise, alone * np.sqrt(np.clip(-2 * correlation, 0, 1)), np.minimum(alone, usual))
+    allowed = alone * np.sqrt(np.clip(2 * (2.5 / np.sqrt(len(follows)) - correlation), 0.05, 1))
+    usual = alone[is_noise].min() if is_noise.any() else allowed.min()
+    return np.where(
+        is_noise, alone * np.sqrt(np.clip(-2 * correlation, 0, 1)), np.minimum(alone, usual)
+    ), usual
 
 
 class Floor(NamedTuple):
@@ -59,12 +64,20 @@ def noise_floor(replay: Replay, values: Values, errors: Floats, own_error: Float
         errors: Those of the hypothesis `values`, at every row.
         own_error: The error in each output that the method has on the simulator's own episodes.
     """
-    steps, is_random = replay.steps, replay.simulator.is_random
+    steps, is_random = replay.steps, replay.is_random
     size = np.nan_to_num(np.sqrt(np.mean(replay.outputs**2, axis=0)))
     least = np.hypot(RESOLUTION * np.where(size > 0, size, 1), own_error)
-    sensors = sensor_noise(errors, steps)
+    sensors, usual = sensor_noise(errors, steps)
     rng = np.random.default_rng(replay.seed)
     predicted = replay.sample(values, replay.rows)
+    if (sensors > 2 * usual).any() and usual > 0:
+        # A stiff contact passes one sensor's noise on to another, which then looks noisy itself.
+        rows, quiet = evenly(replay.rows, _TRIAL_ROWS), np.minimum(sensors, usual)
+        jittered = replay.sample(values, rows, noise=quiet * rng.standard_normal((len(rows), len(quiet))))
+        passed_on = np.hypot(spread((jittered - predicted[rows])[:, :-2]), quiet)
+        sensors = np.where(
+            spread(errors[:, :-1]) > 2.5 * passed_on, sensors, np.minimum(sensors, 1.5 * usual)
+        )
     # The draws differ from those of the prediction, lest its error and its weight be related.
     draws = range(replay.draws, replay.draws + (_RANDOM_DRAWS if is_random else _DRAWS))
     samples = np.array(
@@ -78,7 +91,10 @@ def noise_floor(replay: Replay, values: Values, errors: Floats, own_error: Float
     else:
         variance = np.nanmean((samples - predicted) ** 2, axis=0)[:, :-1]
     variance = np.nan_to_num(variance)
-    # A few draws may all happen to fall close.
-    variance = np.maximum(variance, np.quantile(variance, 0.4, axis=0))
+    # A few draws may all happen to fall close, above all for a count or a flag.
+    is_whole = (np.nan_to_num(replay.outputs) % 1 == 0).all(axis=0)
+    is_whole[-1] &= np.ptp(replay.outputs[:, -1]) > 0
+    common, low = np.quantile(variance, [0.4, 0.05], axis=0)
+    variance = np.maximum(variance, np.where(is_whole, common + 0.25, low) if is_random else common)
     spreads = np.sqrt(variance + np.append(sensors, 0) ** 2 + least**2)
     return Floor(sensors, spreads, np.nanmean([predicted[:, -1], *samples[:, :, -1]], axis=0))

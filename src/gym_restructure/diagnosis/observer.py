@@ -17,6 +17,7 @@ _WELL_PREDICTED = 0.1
 _MOST_ROWS = 0.7
 """A map holds if it does in this share of the samples: the others may be clipped or wrapped."""
 _COMPARED_CHANNELS = 8
+_FEW_VALUES = 10
 
 
 @dataclass(frozen=True)
@@ -92,13 +93,22 @@ class Observer:
 
 def _line(x: Floats, y: Floats) -> tuple[float, float] | None:
     """The slope and intercept of a line through most of the points, if there is one."""
+    # A sensor may be at its limit for most of the time.
+    inside = (x > x.min()) & (x < x.max())
+    if len(np.unique(x[inside])) > _FEW_VALUES:
+        x, y = x[inside], y[inside]
     run, rise = np.diff(x), np.diff(y)
     moves = np.abs(run) > 0.01 * np.abs(run).max()
     slope = float(np.median(rise[moves] / run[moves]))
     on_line = np.abs(y - slope * x - np.median(y - slope * x)) <= 30 * _EXACT * y.std()
     # Points that all coincide, as those of a number that seldom changes do, lie on any line.
     unusual = y != np.median(y)
-    if slope == 0 or min(on_line.mean(), on_line[unusual].mean()) < _MOST_ROWS or np.ptp(x[on_line]) == 0:
+    if (
+        slope == 0
+        or not unusual.any()
+        or min(on_line.mean(), on_line[unusual].mean()) < _MOST_ROWS
+        or np.ptp(x[on_line]) == 0
+    ):
         return None
     slope, intercept = np.polyfit(x[on_line], y[on_line], 1)
     if (np.abs(y - slope * x - intercept) <= _EXACT * y.std()).mean() < _MOST_ROWS:

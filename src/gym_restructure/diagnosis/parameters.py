@@ -217,7 +217,8 @@ def own_knobs(env: Env, layout: StateLayout, runs: Callable[[Knob, Any], bool]) 
             setter = partial(_Argument, arguments, name, attributes=attributes)
             knobs += _elements(name, arguments[name], setter, runs)
             taken.update(attributes)
-    held = {(0, name): getattr(type(core), name) for name in dir(type(core)) if not name.startswith("__")}
+    classes = [kind for kind in type(core).__mro__[::-1] if kind not in gym.Env.__mro__]
+    held = {(0, name): value for kind in classes for name, value in vars(kind).items() if name[:2] != "__"}
     for path, value in (held | leaves(env)).items():
         is_time_limit = isinstance(layers(env)[path[0]], gym.wrappers.TimeLimit)
         is_engine = path[:2] == (0, "data") and hasattr(core, "model")

@@ -14,7 +14,7 @@ from gym_restructure.diagnosis.simulator import Simulator, as_action
 from gym_restructure.diagnosis.state import Snapshot
 from gym_restructure.diagnosis.steps import Rows, Steps
 
-RANDOM_DRAWS = 8
+RANDOM_DRAWS = 6
 """A random simulator's prediction is the mean of this many steps."""
 _REMEMBERED_NUMBERS = 2_000_000
 _CLIPPED_DOUBT = 0.3
@@ -35,12 +35,16 @@ class Replay:
         self.simulator, self.steps, self.seed = simulator, steps, seed
         self.rows = np.arange(len(steps))
         self.outputs = steps.outputs
-        self.draws = RANDOM_DRAWS if simulator.is_random else 1
+        self.is_random = simulator.is_random
         self._size = steps.before.shape[1]
         self._holds: dict[Condition, Any] = {}
         self._carried: list[tuple[Snapshot, Floats]] = []
         self._predictions: dict[Any, Floats] = {}
         self._starts: dict[Any, Snapshot] = {}
+
+    @property
+    def draws(self) -> int:
+        return RANDOM_DRAWS if self.is_random else 1
 
     def holds(self, condition: Condition) -> Any:
         if condition not in self._holds:
@@ -90,18 +94,12 @@ class Replay:
             first = simulator.tune(active, seed)
             snapshot = simulator.state.save()
             shown = simulator.vector(simulator.reset(seed) if first is None else first)
-            sensors = Sensors.of(self._size, active)
             for row in rows:
                 if regime[row] is not active:
                     active = regime[row]
                     simulator.tune(active, seed)
-                    sensors = Sensors.of(self._size, active)
                 self._carried.append((snapshot, shown))
-                target = sensors.corrected(steps.before[row])
-                start = self._starts[_key(active, "sensors"), row] = simulator.placed(
-                    self._carried[row], target
-                )
-                outputs = self._step(start, actions[row], row, 0)
+                outputs = self._step(self.start(active, row), actions[row], row, 0)
                 self._predictions[self._identity(active), row, np.asarray(actions[row]).tobytes(), 0] = (
                     outputs
                 )
@@ -112,12 +110,20 @@ class Replay:
                     simulator.tune(active, seed)
         return self.errors(values, self.rows)
 
+    def start(self, values: Values, row: int) -> Snapshot:
+        """The state that a row starts from, given what `values` say of the sensors."""
+        key = _key(values, "sensors"), row
+        if key not in self._starts:
+            target = Sensors.of(self._size, values).corrected(self.steps.before[row])
+            self._starts[key] = self.simulator.placed(self._carried[row], target)
+        return self._starts[key]
+
     def _identity(self, values: Values) -> Any:
         return _key(values, "simulator"), _key(values, "sensors")
 
     def _step(self, start: Snapshot, action: Any, row: int, draw: int) -> Floats:
         simulator = self.simulator
-        chance = (self.seed * len(self.rows) + row) * 64 + draw
+        chance = (self.seed * len(self.rows) + row) * 4096 + draw
         return simulator.outputs(
             simulator.step_from(start, as_action(simulator.action_space, action), chance)
         )
@@ -146,13 +152,11 @@ class Replay:
                     continue
                 if not is_tuned and simulator.tune(active, self.seed + draw) is None:
                     break
-                if noise is not None:
-                    doubt = _CLIPPED_DOUBT * draw / 4
+                if noise is None:
+                    start = self.start(active, row)
+                else:
                     target = sensors.corrected(steps.before[row] + noise[index])
-                    start = simulator.placed(self._carried[row], target, doubt)
-                elif (start := self._starts.get((identity[1], row))) is None:  # type: ignore[assignment]
-                    start = simulator.placed(self._carried[row], sensors.corrected(steps.before[row]))
-                    self._starts[identity[1], row] = start
+                    start = simulator.placed(self._carried[row], target, _CLIPPED_DOUBT * draw / 4)
                 result[index] = outputs = self._step(start, actions[row], row, draw)
                 if noise is None:
                     self._predictions[key] = outputs

@@ -8,7 +8,8 @@ from gymnasium import Space, spaces
 from scipy.spatial.distance import cdist
 
 from gym_restructure.diagnosis.attributes import Floats
-from gym_restructure.diagnosis.steps import evenly
+from gym_restructure.diagnosis.interface import resting_action
+from gym_restructure.diagnosis.steps import Steps, evenly
 
 _MAX_CENTRES = 400
 _FOLDS = 5
@@ -83,3 +84,12 @@ def learn_residual(inputs: Floats, errors: Floats, spreads: Floats) -> tuple[Res
     )
     model = Residual(mean, scale, points[rows], width, weights, low * helps, high * helps)
     return model, errors - predicted * helps
+
+
+def step_inputs(steps: Steps) -> Floats:
+    """The inputs of each logged step."""
+    space, rest = steps.action_space, resting_action(steps.action_space)
+    earlier = [steps.actions[row - 1] if time and row else rest for row, time in enumerate(steps.times)]
+    return np.array(
+        [residual_inputs(space, *row) for row in zip(steps.before, steps.actions, earlier, strict=True)]
+    )

@@ -70,7 +70,9 @@ class _Ranking:
         self.objective, self.values, self.rows = objective, values, rows
         self.base = objective.residuals(values, rows)
         self.quick = objective.residuals(values, rows, QUICK_DRAWS)
-        self.known = objective.slopes(values, [knob for knob in values if knob.is_smooth], rows, QUICK_DRAWS)
+        self.known = objective.slopes(
+            values, [knob for knob in values if knob.is_smooth and knob.has_slope], rows, QUICK_DRAWS
+        )
         self.cost = objective.costs(self.base).sum()
 
     def simulated(self, knob: Knob, value: Any) -> Floats:

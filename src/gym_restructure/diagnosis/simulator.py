@@ -50,7 +50,8 @@ class Simulator:
     Attributes:
         free: Episodes of the old env, from which the rest was learned.
         snapshots: The state at each of their observations.
-        is_random: Whether a step draws random numbers.
+        draws_numbers: Whether a step draws random numbers.
+        is_random: Whether its outcome depends on them.
     """
 
     def __init__(self, blueprint: Blueprint, knobs: UserKnobs | None, set_state: SetState | None) -> None:
@@ -165,14 +166,15 @@ class Simulator:
 
         states = []
         self.play(0, _FREE_EPISODE // 2, lambda _: states.append(generators()))
-        self._uses_global = states[0][1] != states[-1][1]
-        self.is_random = False
-        if states[0] != states[-1]:
+        np.random.seed(0)
+        random.seed(0)
+        self._uses_global = generators()[1] != states[-1][1]
+        self.is_random = self.draws_numbers = states[0] != states[-1]
+        if self.draws_numbers:
             # Some envs draw a number even where it decides nothing.
             samples = [
                 (each, index) for each in range(len(self.free)) for index in range(len(self.free[each]))
             ]
-            self.is_random = True
             self.is_random = any(self._outcomes_differ(*sample) for sample in samples[::4])
 
     def _outcomes_differ(self, episode: int, index: int) -> bool:
@@ -180,11 +182,14 @@ class Simulator:
         outcomes = [self.step_from(state, action, draw) for draw in range(4)]
         return len({self.outputs(outcome).tobytes() for outcome in outcomes}) > 1
 
-    def reset(self, seed: int) -> Any:
-        np.random.seed(seed % 2**32)
-        random.seed(seed)
+    def reset(self, seed: int, options: dict[str, Any] | None = None) -> Any:
+        if self._uses_global:
+            np.random.seed(seed % 2**32)
+            random.seed(seed)
         with self.watchdog:
-            observation = kept_observation(self.env.reset(seed=seed)[0])
+            observation = kept_observation(
+                self.env.reset(seed=seed, **({"options": options} if options else {}))[0]
+            )
         self._tuner.after_reset()
         return observation
 
@@ -214,7 +219,7 @@ class Simulator:
             return None
         if snapshot is not None:
             self.state.load(snapshot)
-        if self.is_random:
+        if self.draws_numbers:
             self.env.unwrapped.np_random.bit_generator.state = self._generator_state(draw)
             if self._uses_global:
                 np.random.seed(draw % 2**32)
@@ -253,6 +258,30 @@ class Simulator:
 
     def placed(self, carried: tuple[Snapshot, Floats], target: Floats, doubt: float = 0.0) -> Snapshot:
         return self.placer.placed(self.state, *carried, target, doubt)
+
+    @cached_property
+    def can_be_placed(self) -> bool:
+        """Whether any state, once moved to an observation, steps as the one that gave the observation did."""
+        if self.set_state is not None:
+            return True
+        known, self.placer.known = self.placer.known, {}
+        self.tune({})
+        samples = [
+            (snapshot, self.vector(observation), action)
+            for episode, snapshots in zip(self.free, self.snapshots, strict=True)
+            for snapshot, observation, action in zip(
+                snapshots, episode.observations, episode.actions, strict=False
+            )
+        ][::3]
+        try:
+            for (own, target, action), (other, shown, _) in zip(samples, samples[::-1], strict=True):
+                moved = self.placer.with_clocks(self.placed((other, shown), target), own)
+                one, two = (self.outputs(self.step_from(each, action)) for each in (own, moved))
+                if not np.array_equal(one, two):
+                    return False
+            return True
+        finally:
+            self.placer.known = known
 
     @cached_property
     def knobs(self) -> list[Knob]:

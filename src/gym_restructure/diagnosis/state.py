@@ -21,6 +21,7 @@ from gym_restructure.diagnosis.attributes import (
     shaped_like,
     write,
 )
+from gym_restructure.diagnosis.box2d_bodies import body_state, depth, set_body_state
 
 Snapshot = list[Any]
 """A value for each numeric path of a `StateLayout`, and then a list of its opaque objects."""
@@ -28,21 +29,11 @@ Snapshot = list[Any]
 _ABSENT = b"absent"
 
 
-def _body_state(body: Any) -> Floats:
-    return np.array([*body.position, body.angle, *body.linearVelocity, body.angularVelocity])
-
-
-def _set_body_state(body: Any, state: Floats) -> None:
-    x, y, angle, speed_x, speed_y, spin = state.tolist()
-    body.transform = (x, y), angle
-    body.linearVelocity, body.angularVelocity, body.awake = (speed_x, speed_y), spin, True
-
-
 def survey(env: Env) -> dict[Path, Any]:
     """Record what the env holds now: numbers as vectors, and other things as fingerprints."""
     record = {}
     for path, leaf in leaves(env).items():
-        vector = _body_state(leaf) if is_a(leaf, "b2Body") else numbers(leaf)
+        vector = body_state(leaf, False) if is_a(leaf, "b2Body") else numbers(leaf)
         record[path] = fingerprint(leaf) if vector is None else vector
     return record
 
@@ -103,7 +94,9 @@ class StateAccess:
     def __init__(self, env: Env, layout: StateLayout) -> None:
         self._layers = layers(env)
         self.env, self.layout = env, layout
-        self._is_body = [is_a(read(self._layers, path), "b2Body") for path in layout.numeric]
+        held = [read(self._layers, path) for path in layout.numeric]
+        depths = {index: depth(value) for index, value in enumerate(held) if is_a(value, "b2Body")}
+        self._bodies = dict(sorted(depths.items(), key=lambda pair: pair[1]))
         core: Any = env.unwrapped
         self._mujoco = (core.model, core.data) if is_a(getattr(core, "data", None), "MjData") else None
         if self._mujoco:
@@ -114,18 +107,19 @@ class StateAccess:
     def save(self) -> Snapshot:
         values = [read(self._layers, path) for path in self.layout.numeric]
         kept = [
-            _body_state(value) if is_body else _copied(value)
-            for value, is_body in zip(values, self._is_body, strict=True)
+            body_state(value, self._bodies[index] > 0) if index in self._bodies else _copied(value)
+            for index, value in enumerate(values)
         ]
         objects = [getattr(self._layers[layer], name, None) for layer, name in self.layout.opaque]
         return [*kept, self._copied_together(objects)]
 
     def load(self, snapshot: Snapshot) -> None:
-        for path, value, is_body in zip(self.layout.numeric, snapshot, self._is_body, strict=False):
-            if is_body:
-                _set_body_state(read(self._layers, path), value)
-            else:
-                write(self._layers, path, _copied(value))
+        paths = self.layout.numeric
+        for index, path in enumerate(paths):
+            if index not in self._bodies:
+                write(self._layers, path, _copied(snapshot[index]))
+        for index, hinges in self._bodies.items():
+            set_body_state(read(self._layers, paths[index]), snapshot[index], hinges > 0)
         for path, value in zip(self.layout.opaque, self._copied_together(snapshot[-1]), strict=True):
             write(self._layers, path, value)
         if self._mujoco:

@@ -40,11 +40,15 @@ class Steps:
     """
 
     def __init__(
-        self, episodes: Sequence[Episode], observation_space: Space[Any], action_space: Space[Any], most: int
+        self,
+        episodes: Sequence[Episode],
+        observation_space: Space[Any],
+        action_space: Space[Any],
+        runs: list[Run],
     ) -> None:
         self.episodes = [episode for episode in episodes if len(episode)]
         self.total = sum(map(len, self.episodes))
-        self.runs = _thinned(self.episodes, most)
+        self.runs = runs
         self.action_space = action_space
         self.observations: list[Any] = []
         self.next_observations: list[Any] = []
@@ -99,9 +103,10 @@ class Steps:
         return episode.info if time == len(episode) - 1 else {}
 
 
-def _thinned(episodes: Sequence[Episode], most: int) -> list[Run]:
+def thinned(episodes: Sequence[Episode], most: int) -> list[Run]:
+    """All the episodes, or runs from them if they have more than `most` steps."""
     if sum(map(len, episodes)) <= most:
-        return [Run(episode, 0, len(episode)) for episode in episodes]
+        return [Run(episode, 0, len(episode)) for episode in episodes if len(episode)]
     # Counted back from each end, since the last steps of an episode are where it went wrong.
     runs = [
         Run(episode, max(last - WINDOW, 0), last)

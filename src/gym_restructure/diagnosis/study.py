@@ -10,8 +10,8 @@ from gym_restructure.core.episodes import Episode
 from gym_restructure.core.situations import Describer
 from gym_restructure.descriptions import Description, Features
 from gym_restructure.diagnosis.copying import Blueprint
-from gym_restructure.diagnosis.measured import SelfCheck
 from gym_restructure.diagnosis.placing import Placer, SetState
+from gym_restructure.diagnosis.self_check import SelfCheck
 from gym_restructure.diagnosis.simulator import Simulator, UserKnobs
 
 

@@ -223,7 +223,13 @@ class Twin(gym.Env[Any, Any]):
             info["action_mask"] = np.array(self.action_masks(), dtype=np.asarray(info["action_mask"]).dtype)
         # The step taken back may have reached the goal, and been paid for it.
         reward = effect.usual_reward if step[2] else step[1]
-        return element_from(self.observation_space, true, placer.vector(true)), reward, False, step[3], info
+        return (
+            element_from(self.observation_space, true, placer.vector(true)),
+            reward,
+            effect.is_final,
+            step[3],
+            info | effect.info,
+        )
 
     def _nudged(self, true: Any, correction: Floats) -> Any:
         assert self._state is not None

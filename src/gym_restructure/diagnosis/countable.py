@@ -1,0 +1,158 @@
+"""Diagnosis where observations can be counted: knobs that mend mismatches, then odds, then rules."""
+
+from collections import Counter
+from typing import Any
+
+import numpy as np
+
+from gym_restructure.core.situations import Describer
+from gym_restructure.diagnosis.attributes import Floats
+from gym_restructure.diagnosis.effects import EffectLearner, Flags
+from gym_restructure.diagnosis.findings import OUT_OF_TIME, Findings
+from gym_restructure.diagnosis.interface import actuator_knobs
+from gym_restructure.diagnosis.knobs import Knob, Values
+from gym_restructure.diagnosis.matching import matching_knobs
+from gym_restructure.diagnosis.playback import Playback
+from gym_restructure.diagnosis.search import LEAST_NATS, MAX_CHANGES
+from gym_restructure.diagnosis.simulator import OutOfTimeError
+from gym_restructure.diagnosis.steps import Rows
+
+_MATCHING_DRAWS = 12
+_ODDS_DRAWS = 64
+_ODDS_SITUATIONS = 60
+_ODDS_GRID = (-1.2, -0.6, -0.3, 0.3, 0.6, 1.2)
+
+
+def diagnose_countable(playback: Playback, describer: Describer, previous: Findings | None) -> Findings:
+    steps = playback.steps
+    playback.follow({})
+    findings = Findings("matching each step", playback.predicted[:, :-1], playback.predicted[:, :-1])
+    original = playback.differs(playback.predicted, playback.rows)
+    old_evidence = playback.evidence({})
+    try:
+        _match(playback, original, findings, previous)
+        if playback.simulator.is_random and playback.followed.any():
+            _fit_odds(playback, findings)
+    except OutOfTimeError:
+        findings.caveats.append(OUT_OF_TIME)
+    values = findings.values
+    if values:
+        playback.follow(values)
+        if all(knob.part == "simulator" for knob in values) and not findings.uncertain:
+            findings.symptoms = EffectLearner(steps, old_evidence, describer, is_exact=True).learn_all()
+    learner = EffectLearner(
+        steps, playback.evidence(values) if values else old_evidence, describer, is_exact=True
+    )
+    findings.effects = learner.learn()
+    findings.twin = np.where(learner.left[:, None], playback.predicted[:, :-1], steps.outputs)
+    findings.differs = bool(original.any() or values)
+    findings.unexplained = findings.twin_error = float(min(learner.left.sum() / max(original.sum(), 1), 1))
+    if (lost := int((~playback.followed).sum())) > 0:
+        findings.old[~playback.followed] = findings.twin[~playback.followed] = np.nan
+        findings.is_checked = lost < len(steps) / 2
+        findings.caveats.append(
+            f"{lost:,} steps could not be checked, since the old env could not be put in their states. "
+            "It would help to give set_state=, or a real env that obeys seeds."
+        )
+    return findings
+
+
+def _knobs(playback: Playback) -> list[Knob]:
+    return [*playback.simulator.knobs, *actuator_knobs(playback.steps.action_space, playback.steps.history)]
+
+
+def _match(playback: Playback, wrong: Flags, findings: Findings, previous: Findings | None) -> None:
+    def mismatches(values: Values, rows: Rows) -> Flags:
+        left = np.ones(len(rows), dtype=bool)
+        for draw in range(_MATCHING_DRAWS if playback.simulator.is_random else 1):
+            left[left] = playback.differs(playback.sample(values, rows[left], draw), rows[left])
+        return left
+
+    def recount(values: Values) -> Flags:
+        playback.follow(values)
+        return playback.differs(playback.predicted, playback.rows)
+
+    if (
+        wrong.any()
+        and previous
+        and previous.values
+        and not previous.uncertain
+        and not any(previous.rivals.values())
+    ):
+        if not recount(previous.values).any():
+            findings.values = previous.values
+            return
+        recount({})
+    while wrong.any() and len(findings.values) < MAX_CHANGES:
+        found = matching_knobs(playback, findings.values, _knobs(playback), wrong, mismatches, recount)
+        if found:
+            findings.values, findings.rivals[list(found[0])[-1]] = found[0], found[1:]
+        wrong = recount(findings.values)
+        if not found:
+            break
+
+
+class _Odds:
+    """The likelihood of the logged outcomes, by sampling each of the commonest situations many times."""
+
+    def __init__(self, playback: Playback) -> None:
+        self._playback = playback
+        # What the simulator cannot give at all is left to the rules.
+        self._rows = np.flatnonzero(playback.followed & ~playback.differs(playback.predicted, playback.rows))
+        places = Counter(playback.steps.before[row].tobytes() for row in self._rows).most_common(
+            _ODDS_SITUATIONS
+        )
+        self._places, self.count = dict(places), sum(count for _, count in places)
+
+    def cost(self, values: Values) -> float:
+        playback = self._playback
+        playback.simulator.check_time()
+        actions = playback.executed(values)
+        groups: dict[bytes, list[int]] = {}
+        for row in self._rows.tolist():
+            if (place := playback.steps.before[row].tobytes()) in self._places:
+                groups.setdefault(place + np.asarray(actions[row]).tobytes(), []).append(row)
+        firsts = np.array([rows[0] for rows in groups.values()], dtype=int)
+        samples = np.array([playback.sample(values, firsts, draw, actions) for draw in range(_ODDS_DRAWS)])
+        cost = 0.0
+        for index, rows in enumerate(groups.values()):
+            same = np.delete(samples[None, :, index] == playback.real[rows, None], -2, axis=-1).all(axis=-1)
+            cost -= np.log((same.sum(axis=1) + 0.3) / _ODDS_DRAWS).sum()
+        return float(cost)
+
+
+def _fit_odds(playback: Playback, findings: Findings) -> None:
+    """Look for a knob under which the outcomes seen, though possible before, are much likelier."""
+    odds, values = _Odds(playback), findings.values
+    base = odds.cost(values)
+    # Odds that are sampled are a little wrong, and another knob's may be less so by luck.
+    margin = LEAST_NATS + 1.5 * odds.count / _ODDS_DRAWS
+    fits: list[tuple[float, Knob, Any, float]] = []
+    for knob in _knobs(playback):
+        if knob.part == "actuators" and knob.scale != "choice":
+            continue
+        others = {each: value for each, value in values.items() if each != knob}
+        costs = {value: odds.cost(others | {knob: value}) for value in knob.probes}
+        if knob.is_smooth and set(costs.values()) != {base}:
+            costs |= {value: odds.cost(others | {knob: value}) for value in map(knob.value_at, _ODDS_GRID)}
+        best, variance = min(costs, key=costs.__getitem__), 0.0
+        if knob.is_smooth and costs[best] < base - margin / 2:
+            near = [knob.value_at(knob.position(best) + move) for move in np.linspace(-0.25, 0.25, 7)]
+            costs |= {value: odds.cost(others | {knob: value}) for value in near}
+            best = min(costs, key=costs.__getitem__)
+            variance = _variance(
+                np.array([knob.position(value) for value in costs]), np.array([*costs.values()])
+            )
+        fits.append((costs[best], knob, best, variance))
+    for cost, knob, value, variance in sorted(fits, key=lambda fit: fit[0])[:1]:
+        if cost < base - margin:
+            findings.values = values | {knob: value}
+            if knob.is_smooth:
+                findings.uncertain, findings.covariance = [knob], np.array([[variance]])
+
+
+def _variance(positions: Floats, costs: Floats) -> float:
+    """That of the posterior over the positions tried, widened for their spacing and for sampling."""
+    weights = np.exp((costs.min() - costs) / 2)
+    mean = np.average(positions, weights=weights)
+    return float(np.average((positions - mean) ** 2, weights=weights) + 0.04**2)
