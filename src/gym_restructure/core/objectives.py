@@ -99,6 +99,10 @@ class Objective:
         if not 0 < self.level < 1:
             raise ValueError(f"level={level!r} is not allowed: expected a success rate between 0 and 1.")
 
+    def set_default_target(self, target: float) -> None:
+        """Fall back on this mean return, and not on the spec's."""
+        self._threshold = target
+
     def notice(self, episode: Episode) -> None:
         """Look for a success flag. Some envs set one only when they succeed."""
         self._has_flag = self._has_flag or success_flag(episode) is not None
@@ -123,8 +127,8 @@ class Objective:
         return None if goal == math.inf else goal
 
     @property
-    def goal_is_registered(self) -> bool:
-        """Whether the goal is the spec's `reward_threshold`, and not the user's."""
+    def goal_is_a_default(self) -> bool:
+        """Whether the goal is a mean return that the user did not name."""
         return not self.is_success and self._target is None and self._threshold is not None
 
     def succeeded(self, episode: Episode) -> bool:

@@ -10,7 +10,7 @@ import joblib
 from gym_restructure.core.episodes import Episode, Runner
 from gym_restructure.core.objectives import checked_success, spec_threshold, success_flag
 from gym_restructure.core.policies import Actor, check_spaces
-from gym_restructure.experiments.isolation import isolated
+from gym_restructure.core.randomness import isolated
 from gym_restructure.experiments.scenario import EnvFactory, Scenario
 from gym_restructure.experiments.scoring import RandomPolicy
 from gym_restructure.experiments.settings import describe

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from gym_restructure.core.episodes import Runner
 from gym_restructure.core.policies import Actor
+from gym_restructure.core.randomness import isolated
 from gym_restructure.core.situations import Describer
 from gym_restructure.experiments.comparison import Comparison
-from gym_restructure.experiments.isolation import isolated
 from gym_restructure.experiments.records import RunRecord
 from gym_restructure.experiments.scenario import ReturnAtLeast, Scenario
 from gym_restructure.experiments.scoring import success_or_flag

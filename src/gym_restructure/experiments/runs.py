@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 
 from gym_restructure.core.episodes import Episode, kept_observation
 from gym_restructure.core.objectives import Success
+from gym_restructure.core.randomness import isolated, use_one_torch_thread
 from gym_restructure.experiments.cpu_time import cpu_seconds
-from gym_restructure.experiments.isolation import isolated, use_one_torch_thread
 from gym_restructure.experiments.level import ceiling, level_between
 from gym_restructure.experiments.probing import with_objective
 from gym_restructure.experiments.records import CHECKPOINTS_TO_STAY, Checkpoint, RunRecord

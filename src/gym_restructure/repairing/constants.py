@@ -33,20 +33,21 @@ COMPARING_SHARE = 0.15
 """The steps spent on the old policy from a verified fix's starts, as a share of the fix's."""
 MAX_HARM, OFTEN_FAILS = 0.01, 0.8
 """The share of working starts that a fix may lose, and the success rate below which it may lose none."""
-LOOP_VISITS = 3
+LOOP_VISITS, ENDLESS_STEPS = 3, 1000
 
 # Corrections.
 CORRECTION_SCALES = (1.0, 0.3, 2.0)
 LARGEST_AMOUNT = 8
 SHORT_EPISODES, SHORTEST_EPISODE = 16, 50
 """Where the first steps tell enough, this many short episodes make a whole one. The second is in steps."""
+PAST_THE_FALL = 1.5
 MAX_REWIRED, MAX_CORRECTED = 12, 512
 """The most actions that are swapped, and the most components of an observation that are corrected."""
 CONDITIONED_FIXES, CONDITION_ROUNDS = 2, 12
 CONDITIONS = ilp.Settings(noise=None, min_confidence=0.8, ungeneralised="drop", max_rules=2, nodes=300)
 
 # The linear residual.
-RESIDUAL_EPISODES, REAL_RESIDUAL_STEP = 100, 0.3
+RESIDUAL_EPISODES, RESIDUAL_STEP = 100, 0.3
 MAX_RESIDUAL_WEIGHTS, FULL_COVARIANCE = 10_000, 150
 """With more weights than the second, CMA-ES adapts only their variances."""
 
@@ -54,3 +55,34 @@ MAX_RESIDUAL_WEIGHTS, FULL_COVARIANCE = 10_000, 150
 MODEL_WORK, MOST_WORK, LEAST_WORK = (24e6, 12e6), 10e6, 3e5
 """For the first model and the second in all, and at most and at least for one search."""
 PROBE_STEPS, SCOUTING_STEPS, STARTS = 120, 300, 200
+
+# The twin.
+DIAGNOSIS_STEPS, MOST_DIAGNOSIS_STEPS = 150, 450
+"""The real steps taken at a time for a diagnosis, and at most before a fix is sought."""
+TARGET_SLACK = 0.1
+"""The default target lies this share below the old policy's return in the old env."""
+NEAR_ENOUGH = 0.05
+"""The climb ends when all but this share of the lost return is regained in the twin."""
+TWIN_LEVEL = 0.98
+CLIMB_SHARES = (0.15, 0.85)
+"""The share of the free steps left that one climb may take: in a doubtful twin, and in a trusted one."""
+SEARCH_SHARES = (0.025, 0.5)
+"""Of those, the share for the search that needs no simulator: where CMA-ES is to follow, and if not."""
+VALIDATION_STEPS, VALIDATION_EPISODES = 4000, ((4, 32), (32, 128))
+"""What a fix is scored on in the twin: so many steps, within so many episodes of return, or of success."""
+LONGEST_FREE_EPISODE = 10_000
+STEPS_BEFORE_WORKERS, STEPS_WORTH_SENDING = 60_000, 2000
+DEAD_GAIN = 0.05
+"""A motor or a sensor with less gain than this has no useful inverse."""
+FREE_BUDGET = 1_500_000
+SIDE_BY_SIDE, POPULATION = 8, (16, 48)
+"""The episodes that share a call of the policy, and the least and the most members of a generation."""
+CORRECTION_STEP, FIRST_HORIZON = 0.1, 200
+EVOLUTION_SHARE, STEPS_BETWEEN_CHECKS, STALLED_STEPS = 0.85, 24_000, 250_000
+"""A run of CMA-ES takes at most this share of the steps left, and ends after so many with no gain."""
+LEARNING_COSTS, LEAST_TRAINING_STEPS, TRAINING_STAGES, WARM_UP_STEPS = (200, 15), 5000, 10, 500
+"""The first is how many steps of a twin take as long as one of learning, off-policy and on-policy."""
+TABLE_FINETUNING = {"learning_rate": 0.3, "rate_decay": 0.0, "epsilon": 0.1, "epsilon_decay": 0.0}
+PREDICTOR_STEPS, PREDICTOR_SAMPLES, PREDICTOR_NOISE = 12_000, 500_000, 0.3
+"""For each round of training: the new steps, the samples learned from, and the most noise on actions."""
+PREDICTOR_LAYERS, PREDICTOR_RATES = (128, 128), (2e-3, 2e-3, 1e-3, 1e-3, 5e-4, 2e-4)

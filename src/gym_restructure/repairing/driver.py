@@ -1,7 +1,7 @@
 """`repair`: runs a `RepairSession` in an env."""
 
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
@@ -13,14 +13,11 @@ from gym_restructure.core.policies import check_spaces
 from gym_restructure.descriptions import Description, Features, offered_description
 from gym_restructure.fixes.limits import Forbid
 from gym_restructure.io.archive import PathLike
+from gym_restructure.repairing import constants
+from gym_restructure.repairing.driving import Progress, SpacesChangedError, drive
 from gym_restructure.repairing.result import RepairResult
 from gym_restructure.repairing.session import RepairSession
 from gym_restructure.repairing.vector import as_vector_env, drive_in_parallel
-
-ENDLESS_STEPS = 1000
-"""A session of this many steps in which no episode ends is taken for an env with no time limit."""
-
-Progress = Callable[[int, str], None]
 
 
 def repair(
@@ -34,6 +31,9 @@ def repair(
     worst_return: float | None = None,
     features: Description | Features | None = None,
     env_before: gym.Env[Any, Any] | None = None,
+    free_budget: int = constants.FREE_BUDGET,
+    jobs: int = -1,
+    scheduler: str | None = None,
     episodes: Iterable[Episode] = (),
     forbid: Forbid | None = None,
     max_deviation: Any = None,
@@ -64,6 +64,9 @@ def repair(
             By default the env's own description, else each component of the observation.
         env_before: The env that the policy was trained in. The change is diagnosed, and fixes are sought in a
             twin, whose steps are free.
+        free_budget: About how many steps to take in `env_before` and the twin.
+        jobs: How many processes play the twin: -1 for one a core. The result is the same for any number.
+        scheduler: The address of a Dask scheduler, to play the twin on its workers.
         episodes: Logs of the changed env, as `read_episodes` gives. They guide, but verify nothing.
         forbid: A callable `(obs, action) -> bool` for actions that must never be taken.
         max_deviation: How far a continuous action may ever lie from the old policy's.
@@ -90,6 +93,9 @@ def repair(
         worst_return=worst_return,
         features=features,
         env_before=env_before,
+        free_budget=free_budget,
+        jobs=jobs,
+        scheduler=scheduler,
         episodes=episodes,
         forbid=forbid,
         max_deviation=max_deviation,
@@ -128,7 +134,7 @@ def repair(
         runner.start()
     try:
         return _run(open_session(), runner, checkpoint, progress)
-    except _SpacesChanged:
+    except SpacesChangedError:
         return _run(open_session(), runner, checkpoint, progress)
 
 
@@ -147,18 +153,14 @@ def resume(
     return _run(session, Runner(env) if vector is None else vector, checkpoint, progress)
 
 
-class _SpacesChanged(ValueError):
-    pass
-
-
 def _run(
     session: RepairSession, env: Any, checkpoint: PathLike | None, progress: Progress | None
 ) -> RepairResult:
     if checkpoint is not None:
         session.save(checkpoint, keep_saving=True)
-    drive = _drive if isinstance(env, Runner) else drive_in_parallel
+    run = drive if isinstance(env, Runner) else drive_in_parallel
     try:
-        drive(session, env, progress or (lambda steps, purpose: None))
+        run(session, env, progress or (lambda steps, purpose: None))
     except BaseException as error:
         if session.steps:
             vars(error).update(result=session.result(), session=session)
@@ -168,33 +170,9 @@ def _run(
     result = session.result()
     if checkpoint is not None:
         session.save(checkpoint)
-    if result.env_steps >= max(session.budget, ENDLESS_STEPS) and not session.has_seen_an_end:
+    if session.seems_endless:
         raise ValueError(
             f"No episode ended within the budget of {session.budget:,} steps: give the env a time limit, "
             "with gym.make(..., max_episode_steps=...), or raise the budget."
         )
     return result
-
-
-def _drive(session: RepairSession, runner: Runner, progress: Progress) -> None:
-    env = runner.env
-    spaces = env.observation_space, env.action_space
-    if runner.resets:
-        session.lose(0, runner.resets)
-    while (request := session.ask()) is not None:
-        steps, runner.budget = runner.steps, runner.steps + request.max_steps
-        try:
-            observation = runner.start(request.seed)
-            if not session.steps and spaces != (env.observation_space, env.action_space):
-                raise _SpacesChanged("The env's spaces change when it is reset.")
-            episode = runner.play(
-                request.policy,
-                request.seed,
-                observation=observation,
-                after_step=lambda episode: request.may_stop(episode) or session.is_out_of_time,
-            )
-        except BaseException:
-            session.lose(runner.steps - steps)
-            raise
-        session.tell(episode)
-        progress(session.steps, request.purpose)

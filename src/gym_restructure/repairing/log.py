@@ -3,6 +3,7 @@
 import math
 import time
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -87,6 +88,10 @@ class Log:
         """`steps` counts the real steps of this session: not a twin's, nor those logged before."""
         self.env_before: Any = None
         self.diagnosis: Any = None
+        self.twin_predicts: Callable[[Fix], float] | None = None
+        """Gives a fix's mean score in the twin, while that can be trusted."""
+        self.jobs = 1
+        self.scheduler: str | None = None
         self.deadline = float("inf")
         self.replays = True
         """Whether the same seed and actions have always given the same observations."""
@@ -112,8 +117,12 @@ class Log:
         return None if policy is None else Actor(policy, self.describer.action_space)
 
     @property
+    def seconds_left(self) -> float:
+        return self.deadline - time.perf_counter()
+
+    @property
     def is_out_of_time(self) -> bool:
-        return time.perf_counter() >= self.deadline
+        return self.seconds_left <= 0
 
     @property
     def usual_length(self) -> float:

@@ -18,6 +18,8 @@ from gym_restructure.repairing.protocol import Idle, Play, Proposal, Proposer, Q
 from gym_restructure.repairing.requests import EpisodePolicy
 from gym_restructure.repairing.verifier import Verifier
 
+TWIN = "fixes from the twin"
+
 
 @dataclass(eq=False)
 class _Bidder:
@@ -48,9 +50,13 @@ class Race:
     def run(self) -> Task[None]:
         """Yield each batch of episodes to play, and take their trials."""
         verifier = self.verifier
-        if not verifier.old.episodes or verifier.is_on_track(verifier.old):
+        if (twin := self._bidders[0] if self._bidders else None) is not None and twin.name == TWIN:
+            # A few steps may be enough for a diagnosis, so it need not wait for a whole episode.
+            while not isinstance(twin.reply, Candidate) and twin in self._bidders:
+                yield from self._turn(twin)
+        if self._winner is None and (not verifier.old.episodes or verifier.is_on_track(verifier.old)):
             yield from self._challenge(verifier.old)
-        while self.log.may_seem_to_recur or not verifier.old.whole_trials:
+        while self._winner is None and (self.log.may_seem_to_recur or not verifier.old.whole_trials):
             yield from self._play(verifier.old)
         while self._winner is None and not (ending := self._reason_to_stop()):
             yield from self._next_turn()
@@ -86,9 +92,12 @@ class Race:
         return next(filter(self.verifier.is_proven, self.verifier.candidates.values()), None)
 
     def _next_turn(self) -> Task[None]:
-        log, verifier = self.log, self.verifier
+        log = self.log
         awake = [each for each in self._bidders if each.wakes_at <= log.steps]
-        bidder = min(awake, key=lambda each: each.bid, default=None)
+        # A twin that can be trusted has the first word, since its tries cost nothing.
+        bidder = min(
+            awake, key=lambda each: (each.name != TWIN or not log.twin_predicts, each.bid), default=None
+        )
         measuring = (self._measuring_steps + log.usual_length) / constants.MEASURING_SHARE
         began = log.steps
         if bidder is None:
@@ -97,12 +106,16 @@ class Race:
             yield from self._measure(best)
             self._measuring_steps += log.steps - began
         else:
-            improved_at = verifier.improved_at
-            yield from self._advance(bidder)
-            self.steps_by_proposer[bidder.name] += log.steps - began
-            bidder.spent += log.steps - began
-            if verifier.improved_at > improved_at and verifier.leader.proposer == bidder.name:
-                bidder.spent = bidder.quoted = 0
+            yield from self._turn(bidder)
+
+    def _turn(self, bidder: _Bidder) -> Task[None]:
+        log, verifier = self.log, self.verifier
+        began, improved_at = log.steps, verifier.improved_at
+        yield from self._advance(bidder)
+        self.steps_by_proposer[bidder.name] += log.steps - began
+        bidder.spent += log.steps - began
+        if verifier.improved_at > improved_at and verifier.leader.proposer == bidder.name:
+            bidder.spent = bidder.quoted = 0
 
     def _advance(self, bidder: _Bidder) -> Task[None]:
         reply, bidder.reply = bidder.reply, None

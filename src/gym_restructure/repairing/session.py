@@ -26,7 +26,7 @@ from gym_restructure.repairing.journal import Event, Journal
 from gym_restructure.repairing.log import Log, Trial
 from gym_restructure.repairing.proposers import PROPOSERS
 from gym_restructure.repairing.protocol import Play
-from gym_restructure.repairing.race import Race
+from gym_restructure.repairing.race import TWIN, Race
 from gym_restructure.repairing.requests import EpisodePolicy, Request
 from gym_restructure.repairing.result import RepairResult
 from gym_restructure.repairing.summary import summarise
@@ -58,6 +58,7 @@ class RepairSession:
         action_space: The env's.
         reward_threshold: The mean return to reach if there is no `target` and no success flag.
         max_episode_steps: The env's time limit, if it is known.
+        proposers: The names of the searches to use, of those in `result.tried`. By default, all.
 
     Example:
         >>> env = gym.make("FrozenLake-v1", desc=["SH", "FG"], is_slippery=False)
@@ -85,6 +86,9 @@ class RepairSession:
         worst_return: float | None = None,
         features: Description | Features | None = None,
         env_before: gym.Env[Any, Any] | None = None,
+        free_budget: int = constants.FREE_BUDGET,
+        jobs: int = -1,
+        scheduler: str | None = None,
         episodes: Iterable[Episode] = (),
         forbid: Forbid | None = None,
         max_deviation: Any = None,
@@ -94,12 +98,16 @@ class RepairSession:
         seed: int | None = None,
         reward_threshold: float | None = None,
         max_episode_steps: int | None = None,
+        proposers: Iterable[str] | None = None,
     ) -> None:
         self._began = time.perf_counter()
         check_spaces(old_policy, observation_space, action_space)
         episodes = [checked_episode(each, observation_space, action_space) for each in episodes]
         self._settings: dict[str, Any] = {
             "budget": check_count("budget", budget, least=0 if episodes else 1),
+            "free_budget": check_count("free_budget", free_budget),
+            "jobs": -1 if jobs == -1 else check_count("jobs", jobs),
+            "proposers": None if proposers is None else list(proposers),
             "level": check_number("level", level),
             "target": _optional(check_number, "target", target),
             "worst_return": _optional(check_number, "worst_return", worst_return),
@@ -118,6 +126,8 @@ class RepairSession:
             _check_simulator(env_before, observation_space, action_space)
             features = offered_description(env_before) if features is None else features
             reward_threshold = spec_threshold(env_before) if reward_threshold is None else reward_threshold
+            if env_before.spec and not max_episode_steps:
+                max_episode_steps = env_before.spec.max_episode_steps
         describer, limits = (
             Describer(observation_space, action_space, features),
             Limits(forbid, max_deviation),
@@ -129,7 +139,16 @@ class RepairSession:
         )
         log.env_before, log.may_look = env_before, max_resets is None and budget > 0
         log.deadline = self._began + (time_limit or math.inf)
-        self._race = Race(log, Verifier(log, worst_return), PROPOSERS)
+        log.jobs, log.scheduler = jobs, scheduler
+        names = PROPOSERS if proposers is None else self._settings["proposers"]
+        if unknown := [name for name in names if name not in PROPOSERS]:
+            raise ValueError(f"There is no proposer {unknown[0]!r}: expected some of {list(PROPOSERS)}.")
+        chosen = {name: PROPOSERS[name] for name in names}
+        if env_before is not None:
+            from gym_restructure.repairing.twin.proposer import TwinProposer
+
+            chosen = {TWIN: TwinProposer(log, env_before, free_budget, self._in_a_twin), **chosen}
+        self._race = Race(log, Verifier(log, worst_return), chosen)
         self._program = self._race.run()
         self._journal = Journal()
         self._wanted: deque[Play] = deque()
@@ -141,6 +160,26 @@ class RepairSession:
         for episode in episodes:
             self._journal.add(logged=episode)
             self._race.add_logged(episode)
+
+    def _in_a_twin(self, policy: Any, budget: int, aim: float) -> "RepairSession":
+        """A session like this one, for a search that takes a twin for its env."""
+        log, describer = self._log, self._log.describer
+        return RepairSession(
+            policy,
+            describer.observation_space,
+            describer.action_space,
+            budget,
+            success=log.objective.succeeded if log.objective.has_own_test else None,
+            level=max(log.objective.level, constants.TWIN_LEVEL),
+            target=None if log.objective.is_success else aim - constants.MARKED_GAIN * abs(aim),
+            features=describer.features,
+            forbid=log.limits.forbid,
+            max_deviation=log.limits.max_deviation,
+            time_limit=max(log.seconds_left, 0.1),
+            seed=log.fresh_seed(),
+            max_episode_steps=log.max_episode_steps,
+            proposers=self._settings["proposers"],
+        )
 
     @property
     def steps(self) -> int:
@@ -156,8 +195,10 @@ class RepairSession:
         return self._log.old.policy
 
     @property
-    def has_seen_an_end(self) -> bool:
-        return bool(self._log.judged)
+    def seems_endless(self) -> bool:
+        """Whether the budget went on a long episode, and none has ever ended."""
+        log = self._log
+        return not log.judged and log.steps >= log.budget > 0 and log.longest >= constants.ENDLESS_STEPS
 
     @property
     def is_out_of_time(self) -> bool:

@@ -124,8 +124,13 @@ def _verdict(status: Status, objective: Objective) -> str:
 def _advice(race: Race, best: Candidate, status: Status) -> list[str]:
     log, verifier, objective = race.log, race.verifier, race.log.objective
     notes = []
-    if objective.goal_is_registered:
-        notes.append("The target is the env's reward_threshold. To ask for more, or less, pass target=.")
+    if objective.goal_is_a_default:
+        source = (
+            "the env's reward_threshold"
+            if log.env_before is None
+            else "a tenth below the return in env_before"
+        )
+        notes.append(f"The target is {source}. To ask for more, or less, pass target=.")
     if verifier.is_shown(best):
         if not objective.is_success and best.test is not None:
             notes.append(
@@ -144,7 +149,7 @@ def _advice(race: Race, best: Candidate, status: Status) -> list[str]:
                 "Some fixes helped on average but lost starts that worked. They are in result.history."
             )
         options = ["raise the budget"] * (log.steps >= log.budget)
-        options += ["pass the env that the policy was trained in as env_before="] * (log.diagnosis is None)
+        options += ["pass the env that the policy was trained in as env_before="] * (log.env_before is None)
         options += ["name the quantities that matter with features=", "train a new policy behind the gate"]
         notes.append(f"Next: {', or '.join(options)}.")
     return notes

@@ -185,6 +185,10 @@ class Verifier:
         if candidate is old:
             return usual
         prior, weight = usual if candidate.prior is None else candidate.prior, candidate.prior_weight
+        if not self.objective.is_success and candidate.episodes:
+            # A return far from the prior, by the noise seen so far, shows that the prior was wrong.
+            noise = max(old.deviation, candidate.deviation, constants.MARKED_GAIN * abs(candidate.mean)) ** 2
+            weight *= noise / (noise + (candidate.mean - prior) ** 2 / 9 + 1e-300)
         return (candidate.mean * candidate.episodes + prior * weight) / (candidate.episodes + weight)
 
     def error(self, candidate: Candidate) -> float:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from contextlib import closing
 from functools import partial
 
-from gym_restructure.experiments.isolation import isolated
+from gym_restructure.core.randomness import isolated
 from gym_restructure.experiments.methods import recovering
 from gym_restructure.experiments.methods.learners import LEARNERS, choose_learner
 from gym_restructure.experiments.methods.networks import NetworkLearner

@@ -8,7 +8,7 @@ from typing import Any
 
 import gymnasium as gym
 
-from gym_restructure.experiments.isolation import isolated
+from gym_restructure.core.randomness import isolated
 from gym_restructure.experiments.methods.networks import algorithm_named, get_weights, set_weights
 from gym_restructure.experiments.scenario import EnvFactory
 from gym_restructure.io.archive import Archive, PathLike, open_archive, write_archive

@@ -27,13 +27,15 @@ class Heats:
         self._length = float(np.mean([len(episode) for episode in episodes]))
         self._worth = max(abs(episode.total_reward) for episode in episodes) or 1.0
         self._shortest = max(self._length * patience / constants.SHORT_EPISODES, constants.SHORTEST_EPISODE)
-        # The first steps tell of the rest only if the reward varies with each, and nothing ends early.
+        # The first steps tell of the rest only if the reward varies with each.
         rewards = np.concatenate([episode.rewards[: int(self._shortest)] for episode in episodes])
-        self.is_short = (
-            self._shortest <= self._length / 4
-            and not any(episode.terminated for episode in episodes)
-            and len(np.unique(rewards)) > len(rewards) / 2
-        )
+        is_dense = len(np.unique(rewards)) > len(rewards) / 2
+        self.is_short = is_dense and self._shortest <= self._length / 4
+        if any(episode.terminated for episode in episodes):
+            # Where the base falls, look a little past the fall. Any further, and standing still would win.
+            self._shortest = constants.PAST_THE_FALL * self._length
+            is_paid_to_last = np.median(rewards) > 0
+            self.is_short = bool(is_dense and is_paid_to_last and not log.objective.is_success)
 
     @property
     def failure_rate(self) -> float:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy import stats
 
 from gym_restructure.fixes import (
     NO_FIX,
@@ -116,6 +117,9 @@ def _influential(log: Log) -> dict[int, float]:
     rows = components.rows(observations)
     # What never varied may still be a setpoint.
     spreads = np.where(np.ptp(rows, axis=0) > 0, rows.std(axis=0), np.abs(rows[0]) / 10 + 0.1)
+    # A fall makes a few values wild, and the quartiles pass over those.
+    quartiles = stats.iqr(rows, axis=0, scale="normal")
+    spreads = np.where(quartiles > 0, np.minimum(quartiles, spreads), spreads)
     spreads = np.where(components.is_integer, np.maximum(spreads.round(), 1), spreads)
     places = np.flatnonzero(components.in_box).tolist()
     if old is not None and places:

@@ -1,0 +1,163 @@
+"""The kinds of fix that a twin makes free, cheapest first: undo, predict, search, tune, train."""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from copy import deepcopy
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gym_restructure.core.episodes import Runner
+from gym_restructure.diagnosis import Diagnosis
+from gym_restructure.fixes import NO_FIX, Fix, chain
+from gym_restructure.repairing import constants
+from gym_restructure.repairing.driving import drive
+from gym_restructure.repairing.log import Log
+from gym_restructure.repairing.models.residual_space import can_take_a_residual
+from gym_restructure.repairing.twin.evolve import CorrectionSpace, Residuals, Space, evolve
+from gym_restructure.repairing.twin.predict import TooShortError, learn_predictors
+from gym_restructure.repairing.twin.train import train
+from gym_restructure.repairing.twin.trials import TwinTrials
+from gym_restructure.repairing.twin.undo import undo_actuators, undo_sensors
+
+
+class Reference(NamedTuple):
+    """The old policy in the old env: where to play it, and how long its episodes are."""
+
+    trials: TwinTrials
+    usual_length: float
+
+
+class Ladder:
+    """Climbs until a fix scores `aim` in the twin, or `log.free_steps` reaches `until`.
+
+    Attributes:
+        best: The smallest fix that no other beats markedly.
+        score: Its mean score in the twin.
+        unfixed: The old policy's.
+    """
+
+    def __init__(
+        self,
+        log: Log,
+        diagnosis: Diagnosis,
+        before: Reference,
+        aim: float,
+        until: float,
+        new_session: Callable[..., Any],
+    ) -> None:
+        self._log, self._diagnosis, self._before, self._aim, self._until = log, diagnosis, before, aim, until
+        self._new_session = new_session
+        self._trials = TwinTrials(log, partial(deepcopy, diagnosis.twin(randomize=True, noise=True)))
+        limits = constants.VALIDATION_EPISODES[log.objective.is_success]
+        count = int(np.clip(constants.VALIDATION_STEPS // before.usual_length, *limits))
+        self._seeds = [log.fresh_seed() for _ in range(3 * count)]
+        self._scores: dict[Fix, list[float]] = {}
+        self.best = NO_FIX
+        self.score = self.unfixed = self.predict(NO_FIX)
+
+    def predict(self, fix: Fix, is_thorough: bool = False) -> float:
+        """The mean score of a fix in the twin: from a third of the starts, or from all of them."""
+        scores = self._scores.setdefault(fix, [])
+        if seeds := self._seeds[len(scores) : len(self._seeds) // (1 if is_thorough else 3)]:
+            scores += self._trials.scores(fix, seeds).scores.tolist()
+        return float(np.mean(scores))
+
+    def _is_enough(self, score: float) -> bool:
+        slack = 0 if self._log.objective.is_success else constants.NEAR_ENOUGH
+        return score >= self._aim - slack * min(abs(self._aim), max(self._aim - self.unfixed, 0)) - 1e-9
+
+    @property
+    def _goes_on(self) -> bool:
+        return (
+            not self._is_enough(self.score)
+            and self._log.free_steps < self._until
+            and not self._log.is_out_of_time
+        )
+
+    def consider(self, fix: Fix) -> bool:
+        """Take `fix` for the best if it is. A larger one short of the aim must be markedly better."""
+        is_larger = fix.size > self.best.size and not self._log.objective.is_success
+        least = self.score + is_larger * constants.MARKED_GAIN * abs(self.score - self.unfixed)
+        # The best of many short records is a lucky one, so it has to hold up on more starts.
+        for is_thorough in (False, True):
+            score = self.predict(fix, is_thorough)
+            if score <= (self.score if self._is_enough(score) else least):
+                return False
+        self.best, self.score = fix, score
+        return True
+
+    def climb(self, earlier: Fix = NO_FIX) -> None:
+        """`earlier` is what the last twin gave."""
+        diagnosis = self._diagnosis
+        undone = chain(undo_sensors(diagnosis.sensors), undo_actuators(diagnosis.actuators, self._log))
+        if self._is_enough(self.score):
+            self.score = self.unfixed = self.predict(NO_FIX, is_thorough=True)
+        for fix in (undone, earlier):
+            if not self._is_enough(self.score):
+                self.consider(fix)
+        for rung in (self._predictors(undone), self._rungs_around(undone), train(self._trials, self._until)):
+            while self._goes_on and (fix := next(rung, None)) is not None:  # type: ignore[assignment]
+                self.consider(fix)
+
+    def _predictors(self, undone: Fix) -> Iterator[Fix]:
+        if (delay := int(self._diagnosis.actuators.delay.max())) and all(self._log.components.in_box):
+            with suppress(TooShortError):
+                yield from learn_predictors(self._trials, self._before.trials, delay, undone)
+
+    def _rungs_around(self, undone: Fix) -> Iterator[Fix]:
+        log = self._log
+        # The inverse is the place to start even if it has not helped yet, unless it did harm.
+        is_kept = set(undone.parts) <= set(self.best.parts) and self.best
+        base = self.best if is_kept or self.predict(undone) < self.unfixed else undone
+        yield self._searched(base)
+        if log.states_recur or not can_take_a_residual(log):
+            return
+        # Inputs are scaled by how they vary when things go well.
+        episodes = [self._before.trials.episode(NO_FIX) for _ in range(2)]
+        yield from self._evolved(CorrectionSpace(log, episodes), base, constants.CORRECTION_STEP)
+        steps = [step for each in episodes for step in zip(each.observations, each.actions, strict=False)]
+        yield from self._evolved(Residuals(log, steps), self.best, constants.RESIDUAL_STEP)
+
+    def _searched(self, base: Fix) -> Fix:
+        """Run the search that needs no simulator, with the twin for its env."""
+        log = self._log
+        is_only_hope = log.objective.is_success or log.states_recur or not can_take_a_residual(log)
+        steps = (self._until - log.free_steps) * constants.SEARCH_SHARES[is_only_hope]
+        policy = self._trials.policy(base) if base else self._trials.old_policy
+        session = self._new_session(policy, max(int(steps), 1), self._aim)
+        drive(session, Runner(self._trials.env))
+        log.free_steps += session.steps
+        return chain(base, session.result().policy.fix)
+
+    def _evolved(self, space: Space, base: Fix, step: float) -> Iterator[Fix]:
+        """Yield the search's mean now and then, until it stalls. Then try only its largest numbers."""
+        log = self._log
+        began = checked_at = improved_at = log.free_steps
+        until = began + constants.EVOLUTION_SHARE * (self._until - began)
+        means = evolve(self._trials, space, base, step, self._before.usual_length)
+        record, best_point = -np.inf, None
+        while space.size and self._goes_on and log.free_steps < until:
+            point = next(means)
+            if log.free_steps - checked_at < constants.STEPS_BETWEEN_CHECKS:
+                continue
+            fix = chain(base, space.fix(point))
+            best_point = point if self.consider(fix) else best_point
+            checked_at = log.free_steps
+            if self.predict(fix) > record + constants.MARKED_GAIN * abs(self._aim - self.unfixed):
+                record, improved_at = self.predict(fix), checked_at
+            elif checked_at - improved_at > max(constants.STALLED_STEPS, improved_at - began):
+                break
+        if best_point is not None:
+            self._simplify(space, base, best_point)
+        yield self.best
+
+    def _simplify(self, space: Space, base: Fix, point: Any) -> None:
+        order = np.argsort(-np.abs(point))
+        least = min(self.score, self._aim) - constants.MARKED_GAIN * abs(self.score - self.unfixed)
+        for count in 2 ** np.arange(np.log2(len(point))).astype(int):
+            fix = chain(base, space.fix(np.where(np.isin(range(len(point)), order[:count]), point, 0.0)))
+            if self.predict(fix) >= least and self.predict(fix, is_thorough=True) >= least:
+                self.best, self.score = fix, self.predict(fix)
+                return

@@ -1,0 +1,112 @@
+"""Learning in the twin what the observation will be when a late action arrives."""
+
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
+
+from gym_restructure.fixes import NO_FIX, Fix, Predictor, chain
+from gym_restructure.fixes.predictor import Layer
+from gym_restructure.repairing import constants
+from gym_restructure.repairing.twin.transient import TransientFix
+from gym_restructure.repairing.twin.trials import TwinTrials
+
+Floats = NDArray[np.float64]
+
+
+def learn_predictors(trials: TwinTrials, before: TwinTrials, delay: int, around: Fix) -> Iterator[Fix]:
+    """Yield a linear predictor, then ever better networks, each inside the fix `around`.
+
+    The first steps come from the old env, where the old policy still works. Later ones come from the twin
+    under the last predictor, which so learns about the states that its own errors lead to.
+    """
+    from sklearn.exceptions import ConvergenceWarning
+    from sklearn.linear_model import Ridge
+    from sklearn.neural_network import MLPRegressor
+
+    log = trials.log
+    inputs, targets = _collect(before, NO_FIX, NO_FIX, delay, is_late=False)
+    scales = [(part.mean(axis=0), np.maximum(part.std(axis=0), 1e-6)) for part in (inputs, targets)]
+
+    def standardised() -> list[NDArray[np.float32]]:
+        return [
+            ((part - mean) / spread).astype(np.float32)
+            for part, (mean, spread) in zip((inputs, targets), scales, strict=True)
+        ]
+
+    linear = Ridge().fit(*standardised())
+    weights = np.reshape(linear.coef_, (targets.shape[1], -1)).T
+    yield chain(_predictor(delay, [(weights, np.atleast_1d(linear.intercept_))], scales), around)
+    network = MLPRegressor(
+        hidden_layer_sizes=constants.PREDICTOR_LAYERS, batch_size=128, random_state=log.fresh_seed()
+    )
+    for rate in constants.PREDICTOR_RATES:
+        samples, wanted = standardised()
+        epochs = max(constants.PREDICTOR_SAMPLES // len(samples), 1)
+        network.set_params(learning_rate_init=rate, max_iter=epochs, warm_start=True, n_iter_no_change=epochs)
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", ConvergenceWarning)
+            warnings.filterwarnings("error", "Training interrupted")  # It would swallow Ctrl-C.
+            try:
+                network.fit(samples, wanted if wanted.shape[1] > 1 else wanted[:, 0])
+            except UserWarning:
+                raise KeyboardInterrupt from None
+        predictor = _predictor(delay, list(zip(network.coefs_, network.intercepts_, strict=True)), scales)
+        yield chain(predictor, around)
+        more = _collect(trials, predictor, around, delay, is_late=True)
+        inputs, targets = (np.vstack(pair) for pair in zip((inputs, targets), more, strict=True))
+
+
+def _predictor(delay: int, layers: list[Layer], scales: list[tuple[Floats, Floats]]) -> Predictor:
+    """Fold the standardisation into the first layer and the last."""
+    (mean, spread), (target_mean, target_spread) = scales
+    weights, biases = layers[0]
+    layers[0] = weights / spread[:, None], biases - (mean / spread) @ weights
+    weights, biases = layers[-1]
+    layers[-1] = weights * target_spread, biases * target_spread + target_mean
+    return Predictor(delay, tuple(layers))
+
+
+class _Recorder(TransientFix):
+    """Notes what passes it. It jolts some actions, so that their effect shows apart from the policy's."""
+
+    def __init__(self, rng: np.random.Generator, noise: float) -> None:
+        self._rng, self._noise = rng, noise
+        self.rows: list[Floats] = []
+        self.actions: list[Floats] = []
+
+    def apply(self, steps: Any, memories: Any, inner: Any) -> tuple[Any, Any]:
+        space, actions = steps.describer.actions, inner(steps.observations)
+        if space.is_continuous:
+            jolt = self._noise * np.subtract(*space.bounds) / 2 * self._rng.standard_normal(space.width)
+            actions = space.from_rows(space.rows(actions) + jolt)
+        elif self._rng.random() < self._noise:
+            actions = np.array([space.draw(self._rng, steps.mask(0))])
+        self.rows.append(steps.describer.components.rows(steps.observations)[0])
+        self.actions.append(space.coded(space.rows(actions))[0])
+        return actions, memories
+
+
+def _collect(trials: TwinTrials, inner: Fix, around: Fix, delay: int, is_late: bool) -> tuple[Floats, Floats]:
+    """Return the predictor's inputs and targets. Where actions are late, the last ones are under way."""
+    inputs, targets, rng = [], [], trials.log.rng
+    until = trials.log.free_steps + constants.PREDICTOR_STEPS
+    while trials.log.free_steps < until:
+        recorder = _Recorder(rng, 0.0 if is_late else rng.uniform(0, constants.PREDICTOR_NOISE))
+        trials.episode(chain(inner, recorder, around), constants.PREDICTOR_STEPS // 20)
+        rows, actions = np.array(recorder.rows), np.array(recorder.actions)
+        if (count := len(rows) - delay) > 0:
+            actions = np.vstack([np.zeros((delay * is_late, actions.shape[1])), actions])
+            pending = sliding_window_view(actions.ravel(), delay * actions.shape[1])[:: actions.shape[1]]
+            inputs.append(np.hstack([rows[:count], pending[:count]]))
+            targets.append(rows[delay:] - rows[:count])
+    if not inputs:
+        raise TooShortError
+    return np.vstack(inputs), np.vstack(targets)
+
+
+class TooShortError(Exception):
+    """Every episode is over before its first action arrives."""
