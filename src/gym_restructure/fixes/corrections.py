@@ -3,7 +3,7 @@
 import math
 from abc import abstractmethod
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -12,20 +12,39 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gym_restructure.core.situations import Describer
-from gym_restructure.fixes.fix import Fix, Inner, Memories, Statement, Steps
-from gym_restructure.fixes.wording import listed
+from gym_restructure.fixes import formulas
+from gym_restructure.fixes.fix import Fix, Inner, Memories, Steps, recalled
+from gym_restructure.fixes.showing import shown
+from gym_restructure.fixes.wording import Phrase, listed, number
 
 Floats = NDArray[np.float64]
 
 NEUTRAL = {"lead": 0.0, "gain": 1.0, "offset": 0.0, "dead_band": 0.0, "least": 0.0}
 """The value at which each kind of adjustment does nothing. A "source" does nothing at its own index."""
 
+FORMULAS: dict[str, Callable[..., Any]] = {
+    "source": formulas.pick,
+    "lead": formulas.lead,
+    "gain": np.multiply,
+    "offset": np.add,
+    "dead_band": formulas.away_from_zero,
+    "least": formulas.pulse,
+}
+"""What each kind of adjustment does, in the order in which they are made."""
+
+EXTRA_MEMORY = {"lead": 1, "least": 0}
+"""The kinds that remember a number for each component, and how many more."""
+
+# For a positive value, and for a negative one.
 _PHRASES = {
-    "lead": "Add to {names} {value:.3g} times its change since the last step.",
-    "gain": "Multiply {names} by {value:.3g}.",
-    "offset": "Add {value:.3g} to {names}.",
-    "dead_band": "Move {names} away from zero by {value:.3g}.",
-    "least": "Give {names} in pulses of at least {value:.3g}, with the same sum over time.",
+    "lead": (
+        "add to {names} {size} times its change since the last step",
+        "subtract from {names} {size} times its change since the last step",
+    ),
+    "gain": ("multiply {names} by {size}", "multiply {names} by -{size}"),
+    "offset": ("add {size} to {names}", "subtract {size} from {names}"),
+    "dead_band": ("move {names} away from zero by {size}", "move {names} towards zero by {size}"),
+    "least": ("give {names} in pulses of at least {size}, with the same sum over time",) * 2,
 }
 
 
@@ -74,30 +93,22 @@ class Correction(Fix):
             for kind, place, value in self.adjustments:
                 neutral = np.arange(width) if kind == "source" else np.full(width, NEUTRAL[kind])
                 vectors.setdefault(kind, neutral)[place] = value
-            self._vectors[width] = vectors
+            self._vectors[width] = {kind: vectors[kind] for kind in FORMULAS if kind in vectors}
         return self._vectors[width]
 
     def _correct(self, rows: Floats, memories: Memories) -> tuple[Floats, Memories]:
-        vectors = self.vectors(rows.shape[1])
-        if "source" in vectors:
-            rows = rows[:, vectors["source"]]
-        if self.has_memory:
-            # Each episode remembers its last input, and what is carried over.
-            pairs = zip(rows, memories, strict=True)
-            kept = np.array([(row, 0 * row) if memory is None else memory for row, memory in pairs])
-            change, kept[:, 0] = rows - kept[:, 0], rows
-            rows, memories = rows + vectors.get("lead", 0.0) * change, list(kept)
-        if "gain" in vectors:
-            rows = rows * vectors["gain"]
-        if "offset" in vectors:
-            rows = rows + vectors["offset"]
-        if "dead_band" in vectors:
-            rows = rows + vectors["dead_band"] * np.sign(rows)
-        if "least" in vectors:
-            wanted, least = rows + kept[:, 1], vectors["least"]
-            rows = np.sign(wanted) * np.maximum(np.abs(wanted), least) * (2 * np.abs(wanted) >= least)
-            kept[:, 1] = wanted - rows
-        return rows, memories
+        width = rows.shape[1]
+        kept: list[Floats] = []
+        for kind, values in self.vectors(width).items():
+            if kind in EXTRA_MEMORY:
+                own = recalled(
+                    [memory and memory[len(kept)] for memory in memories], width + EXTRA_MEMORY[kind]
+                )
+                rows, own = FORMULAS[kind](rows, own, values)
+                kept.append(own)
+            else:
+                rows = FORMULAS[kind](rows, values)
+        return rows, [tuple([own[row] for own in kept]) for row in range(len(rows))] if kept else memories
 
     @abstractmethod
     def names(self, describer: Describer) -> list[str]:
@@ -111,23 +122,31 @@ class Correction(Fix):
                 raise ValueError(
                     f"The fix's {kind} of {value} for component {place} does not fit the spaces."
                 )
+        if len({each[:2] for each in self.adjustments}) < len(self.adjustments):
+            raise ValueError("The fix has two adjustments of one kind for one component.")
 
-    def _sentences(self, describer: Describer, whole: str) -> list[str]:
+    def _words(self, describer: Describer, whole: str) -> list[str]:
         names, groups = self.names(describer), defaultdict(list)
-        sources = {place: int(value) for kind, place, value in self.adjustments if kind == "source"}
+        active = [each for each in self.adjustments if not each.is_neutral]
+        sources = {place: int(value) for kind, place, value in active if kind == "source"}
         if all(sources.get(source) == place for place, source in sources.items()):
-            sentences = [f"Swap {names[a]} and {names[b]}." for a, b in sources.items() if a < b]
+            phrases = [f"swap {names[a]} and {names[b]}" for a, b in sources.items() if a < b]
         else:
-            sentences = [f"Take {listed([f'{names[a]} from {names[b]}' for a, b in sources.items()])}."]
+            phrases = [
+                f"put {listed([f'{names[b]} in the place of {names[a]}' for a, b in sources.items()])}"
+            ]
         for kind in NEUTRAL:
-            for each in self.adjustments:
-                if each.kind == kind:
+            for each in active:
+                if each.kind == kind and (kind != "least" or each.value > 0):
                     groups[kind, each.value].append(names[each.place])
         for (kind, value), group in groups.items():
-            phrase = "Reverse the sign of {names}." if (kind, value) == ("gain", -1) else _PHRASES[kind]
+            is_reversal = (kind, value) == ("gain", -1)
+            phrase = "reverse the sign of {names}" if is_reversal else _PHRASES[kind][int(value < 0)]
             subject = whole if len(group) == len(names) > 1 else listed(group)
-            sentences.append(phrase.format(names=subject, value=value))
-        return sentences
+            if kind == "lead" and 1 < len(group) < len(names):
+                subject = f"each of {subject}"
+            phrases.append(phrase.format(names=subject, size=number(abs(value), unlike=NEUTRAL[kind])))
+        return phrases
 
     @cached_property
     def has_memory(self) -> bool:
@@ -157,17 +176,20 @@ class ActionCorrection(Correction):
         actions = describer.actions
         return [f"action[{index}]" for index in range(actions.width * actions.is_continuous)]
 
-    def statements(self, describer: Describer) -> list[Statement]:
-        return [Statement(words) for words in self._sentences(describer, "every component of the action")]
+    def phrases(self, describer: Describer) -> list[Phrase]:
+        return [Phrase(words) for words in self._words(describer, "every component of the action")]
 
 
 class ObservationCorrection(Correction):
-    """Corrects the observation before the old policy sees it. An offset here also moves a setpoint."""
+    """Corrects the observation before the old policy sees it. An offset here also moves a setpoint.
+
+    A correction takes no component out of the space's bounds.
+    """
 
     def apply(self, steps: Steps, memories: Memories, inner: Inner) -> tuple[Any, Memories]:
-        components = steps.describer.components
-        rows, memories = self._correct(components.rows(steps.observations), memories)
-        return inner(components.replaced(steps.observations, rows)), memories
+        true = steps.describer.components.rows(steps.observations)
+        rows, memories = self._correct(true, memories)
+        return inner(shown(steps, rows, true)), memories
 
     @property
     def alters_observations(self) -> bool:
@@ -176,6 +198,11 @@ class ObservationCorrection(Correction):
     def names(self, describer: Describer) -> list[str]:
         return describer.components.names
 
-    def statements(self, describer: Describer) -> list[Statement]:
-        sentences = self._sentences(describer, "every component of the observation")
-        return [Statement(f"{words[:-1]}, before the old policy sees it.") for words in sentences]
+    def phrases(self, describer: Describer) -> list[Phrase]:
+        # A component that is no quantity, such as a Discrete one, is shown as it is.
+        in_box = describer.components.in_box
+        heeded = ObservationCorrection(tuple(each for each in self.adjustments if in_box[each.place]))
+        return [
+            Phrase(f"{words}, before the old policy sees it", on_observation=True)
+            for words in heeded._words(describer, "every component of the observation")
+        ]

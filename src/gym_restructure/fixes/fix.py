@@ -8,10 +8,17 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any, ClassVar, NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+
 from gym_restructure.core.situations import Describer
+from gym_restructure.fixes.wording import Phrase
 
 Memories = Sequence[Any]
 """What a fix remembers of each episode. An entry is None at the episode's start, or if nothing is kept."""
+
+BEGUN = "begun"
+"""The memory of an episode under way, whose state a controller keeps inside itself."""
 
 Inner = Callable[[Any], Any]
 """The policy that a fix is put around. It maps a batch of observations to actions, and is called once."""
@@ -29,11 +36,20 @@ class Steps(NamedTuple):
         return None if self.masks is None else self.masks[row]
 
 
+def recalled(memories: Memories, width: int) -> NDArray[np.float64]:
+    """Stack memories that are vectors, with zeros for the episodes that begin."""
+    return np.array([np.zeros(width) if memory is None else memory for memory in memories])
+
+
 class Statement(NamedTuple):
     """One thing that a fix does, in words and, if it is a rule, in Prolog."""
 
     words: str
     clause: str | None = None
+
+
+class HoldsCodeError(ValueError):
+    """A fix holds a user's function or policy, which no file can."""
 
 
 class Fix(ABC):
@@ -46,11 +62,15 @@ class Fix(ABC):
 
     @abstractmethod
     def apply(self, steps: Steps, memories: Memories, inner: Inner) -> tuple[Any, Memories]:
-        """Return the actions, and the memories for the next step."""
+        """Return the actions, and the memories for the next step. Nothing changes before `inner` returns."""
 
     @abstractmethod
+    def phrases(self, describer: Describer) -> list[Phrase]:
+        """Say what the fix does, in the order in which it happens."""
+
     def statements(self, describer: Describer) -> list[Statement]:
-        """Say what the fix does."""
+        """The `phrases`, as sentences."""
+        return [Statement(str(phrase), phrase.clause) for phrase in self.phrases(describer)]
 
     @property
     @abstractmethod
@@ -95,7 +115,11 @@ class Fix(ABC):
 
     @cached_property
     def key(self) -> str:
-        return json.dumps(self.to_json(), default=lambda array: hashlib.sha256(array.tobytes()).hexdigest())
+        try:
+            data = self.to_json()
+        except HoldsCodeError:
+            return f"code at {id(self)}"
+        return json.dumps(data, default=lambda array: hashlib.sha256(array.tobytes()).hexdigest())
 
     def __eq__(self, other: object) -> bool:
         return self is other or (isinstance(other, Fix) and self.key == other.key)
@@ -130,8 +154,11 @@ class Chain(Fix):
         actions = through(len(self.fixes) - 1, steps.observations)
         return actions, list(zip(*kept, strict=True)) if self.has_memory else memories
 
-    def statements(self, describer: Describer) -> list[Statement]:
-        return [statement for fix in self.fixes for statement in fix.statements(describer)]
+    def phrases(self, describer: Describer) -> list[Phrase]:
+        # An observation passes through the fixes from the outside in, and the action back out.
+        parts = [fix.phrases(describer) for fix in self.fixes]
+        inwards = [phrase for part in reversed(parts) for phrase in part if phrase.on_observation]
+        return inwards + [phrase for part in parts for phrase in part if not phrase.on_observation]
 
     def check(self, describer: Describer) -> None:
         for fix in self.fixes:

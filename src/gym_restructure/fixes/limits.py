@@ -8,11 +8,10 @@ import numpy as np
 
 from gym_restructure.core.policies import Actor, Mask, detached, policy_name
 from gym_restructure.core.situations import Describer
-from gym_restructure.fixes.fix import Fix, Steps
+from gym_restructure.fixes.fix import BEGUN, Fix, Steps
+from gym_restructure.fixes.formulas import keep_near, nearest_first, spread_actions
 
 Forbid = Callable[[Any, Any], Any]
-
-SEARCHED_ACTIONS = 200
 
 
 @dataclass(frozen=True)
@@ -97,7 +96,7 @@ class Guard:
                 self._witness.reset()
             states = [None if isinstance(state, str) else state for state in states]
             old_actions, states = self._witness.act_batch(steps.observations, steps.masks, states)
-            states = ["begun" if state is None and self._witness.has_reset else state for state in states]
+            states = [BEGUN if state is None and self._witness.has_reset else state for state in states]
         actions = self._bounded(actions, old_actions).copy()
         for row, observation in enumerate(steps.observations if self._limits.forbid else ()):
             if self._limits.forbids(observation, actions[row]):
@@ -107,21 +106,16 @@ class Guard:
     def _bounded(self, actions: Any, old_actions: Any) -> Any:
         if (bound := self._limits.max_deviation) is None:
             return actions
-        return np.clip(actions, old_actions - np.asarray(bound), old_actions + np.asarray(bound)).astype(
-            actions.dtype
+        return keep_near(
+            actions, old_actions.astype(actions.dtype, copy=False), np.asarray(bound, dtype=float)
         )
 
     def _allowed(self, observation: Any, action: Any, old_action: Any, mask: Mask | None) -> Any:
         """The old action if it is allowed, else the first legal choice, or the nearest of many drawn."""
         space = self._actions
         if space.is_continuous:
-            low, high = space.bounds
-            spread = np.random.default_rng(0).uniform(
-                1.25 * low - high / 4, 1.25 * high - low / 4, (SEARCHED_ACTIONS, len(low))
-            )
-            rows = np.vstack([np.zeros(len(low)), spread])
-            others = self._bounded(space.from_rows(rows), old_action)
-            others = others[np.argsort(np.square(space.rows(others) - space.vector(action)).sum(axis=1))]
+            others = space.from_rows(spread_actions(*space.bounds))
+            others = nearest_first(self._bounded(others, old_action), action)
         else:
             others = [space.choices[index] for index in space.legal(mask)]
         for other in (old_action, *others):

@@ -1,6 +1,8 @@
 """The repaired policy, and its file."""
 
 from collections.abc import Iterable
+from copy import copy
+from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
@@ -12,13 +14,14 @@ from gym_restructure.core.situations import Describer
 from gym_restructure.descriptions import Description, Features
 from gym_restructure.fixes.fix import Fix, Steps, chain
 from gym_restructure.fixes.limits import Forbid, Limits
+from gym_restructure.fixes.new_policy import portable
 from gym_restructure.fixes.policy import FixedPolicy
 from gym_restructure.fixes.residual import Residual
 from gym_restructure.fixes.rules import Rules, Table
 from gym_restructure.io.archive import Archive, PathLike, pack_arrays, unpack_arrays, write_archive
 from gym_restructure.io.fingerprint import Fingerprint
 from gym_restructure.prolog.parser import parse_clauses
-from gym_restructure.prolog.terms import signature
+from gym_restructure.prolog.terms import Clause, signature
 
 FEW_PROBES = 32
 
@@ -26,7 +29,8 @@ FEW_PROBES = 32
 class PatchedPolicy(FixedPolicy):
     """An old policy with a fix. Wherever the fix does not apply, the action is exactly the old policy's.
 
-    It has SB3's `predict`. `repair` makes one, and so does `from_prolog`.
+    It has SB3's `predict`, and always acts greedily, as it did when it was verified. `repair` makes one, and
+    so does `from_prolog`.
 
     Args:
         old_policy: Anything with SB3's `predict`, or a callable `obs -> action`.
@@ -45,7 +49,10 @@ class PatchedPolicy(FixedPolicy):
         limits: Limits | None = None,
     ) -> None:
         super().__init__(old_policy, fix, describer, limits)
-        self._seen = list(seen)
+        self.seen = list(seen)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (portable(self.old_policy), self.fix, self.describer, self.seen, self.limits)
 
     @classmethod
     def from_prolog(
@@ -69,10 +76,31 @@ class PatchedPolicy(FixedPolicy):
             >>> policy.predict(1)[0], policy.predict(2)[0]
             (2, 1)
         """
-        clauses = tuple(parse_clauses(text))
-        if clauses and not any(signature(clause.head) == ("instead", 2) for clause in clauses):
-            raise ValueError(f"No rule for instead(S, Action) in {text!r}.")
-        return cls(old_policy, chain(Rules(clauses)), Describer.for_env(env, features))
+        return cls(old_policy, chain(Rules(_read_rules(text))), Describer.for_env(env, features))
+
+    def with_rules(self, text: str) -> "PatchedPolicy":
+        """Return this policy with other rules, unverified. The rest of the fix, and the limits, are kept.
+
+        Args:
+            text: Rules for `instead(S, Action)`, such as `to_prolog` gave and you edited.
+
+        Example:
+            >>> policy = PatchedPolicy.from_prolog("instead(S,1).", lambda obs: 2, gym.make("FrozenLake-v1"))
+            >>> policy.with_rules(policy.to_prolog().replace("1", "3")).predict(0)[0]
+            3
+        """
+        parts = list(self.fix.parts)
+        own = [(place, part) for place, part in enumerate(parts) if isinstance(part, Rules)]
+        if len(own) > 1:
+            raise ValueError(f"The fix has {len(own)} lists of rules, and the text cannot replace them all.")
+        place, rules = own[0] if own else (len(parts), Rules())
+        parts[place : place + 1] = [Rules(_read_rules(text), rules.learner)]
+        return PatchedPolicy(self.old_policy, chain(*parts), self.describer, self.seen, self.limits)
+
+    @property
+    def layers(self) -> list["PatchedPolicy"]:
+        """This repair, and then each earlier one that it was put around."""
+        return [self, *(self.old_policy.layers if isinstance(self.old_policy, PatchedPolicy) else ())]
 
     def transfer(self, old_policy: Any, env: gym.Env[Any, Any]) -> "PatchedPolicy":
         """Put the same fix, unverified, on another policy. A table of states is left behind.
@@ -95,10 +123,13 @@ class PatchedPolicy(FixedPolicy):
                 lines.append(str(clause) if isinstance(part, Rules) else "% " + " ".join(words.split()))
         return "\n".join(lines)
 
-    def _notice(self, steps: Steps) -> None:
-        # Rules written by hand come with no states to know the old policy by.
-        for row in range(min(FEW_PROBES - len(self._seen), len(steps.observations))):
-            self._seen.append((kept_observation(steps.observations[row]), steps.mask(row)))
+    def _steps(self, observations: Any, masks: Any, deterministic: bool) -> Steps:
+        steps = Steps(self.describer, observations, masks)
+        if len(self.seen) < FEW_PROBES:
+            # Rules written by hand come with no states to know the old policy by.
+            for row in range(min(FEW_PROBES - len(self.seen), len(observations))):
+                self.seen.append((kept_observation(observations[row]), copy(steps.mask(row))))
+        return steps
 
     def save(self, path: PathLike) -> None:
         """Write the fix, and a fingerprint of the old policy. `gr.load(path, old_policy)` reads it back.
@@ -110,9 +141,8 @@ class PatchedPolicy(FixedPolicy):
         """
         layers: list[dict[str, Any]] = []
         arrays: dict[str, Any] = {}
-        policy = self
-        while isinstance(policy, PatchedPolicy):
-            observations, masks = zip(*self._seen, strict=True) if self._seen else ((), ())
+        for policy in self.layers:
+            observations, masks = zip(*self.seen, strict=True) if self.seen else ((), ())
             spaces = self.observation_space, self.action_space
             arrays |= Fingerprint.take(policy.old_policy, *spaces, observations, masks).to_arrays(
                 f"old{len(layers)}"
@@ -124,8 +154,22 @@ class PatchedPolicy(FixedPolicy):
                     "limits": policy.limits.to_json(),
                 }
             )
-            policy = policy.old_policy
         write_archive(path, Archive("PatchedPolicy", {"layers": pack_arrays(layers, arrays)}, arrays))
+
+    def export(self, path: PathLike) -> Path:
+        """Write the repair in a form that runs without this package, and return the file's path.
+
+        Args:
+            path: A `.py` file gets the fix, as a readable module that needs only NumPy:
+                `fix.Repaired(old_policy)`. An `.onnx` file gets the old network too, with its normalisation.
+                An earlier export is replaced, and no other file.
+
+        Example:
+            >>> result.policy.export("fix.py")  # doctest: +SKIP
+        """
+        from gym_restructure.fixes.export import export
+
+        return export(self, path)
 
     @classmethod
     def from_archive(
@@ -139,8 +183,8 @@ class PatchedPolicy(FixedPolicy):
         archive = archive if "layers" in archive.data else _from_version_1(archive)
         layers = unpack_arrays(archive.data["layers"], archive.arrays)
         fixes = [Fix.from_json(layer["fix"]) for layer in layers]
-        has_fix = isinstance(old_policy, PatchedPolicy) and old_policy.fix in fixes[1:]
-        count = fixes.index(old_policy.fix, 1) if has_fix else len(fixes)
+        own = [layer.fix for layer in old_policy.layers] if isinstance(old_policy, PatchedPolicy) else []
+        count = len(fixes) - len(own) * (0 < len(own) < len(fixes) and own == fixes[-len(own) :])
         needs_features = [_needs_features(layer["describer"]) for layer in layers[:count]]
         describers = [
             Describer.from_json(layer["describer"], features if needs or not any(needs_features) else None)
@@ -150,16 +194,23 @@ class PatchedPolicy(FixedPolicy):
         fingerprint = Fingerprint.from_arrays(archive.arrays, *spaces, f"old{count - 1}")
         fingerprint.check(old_policy)
         seen = [(probe.observation, probe.mask) for probe in fingerprint.probes]
+        limits = [layer["limits"] for layer in layers[:count]]
         for place in reversed(range(count)):
-            old_policy = cls(
-                old_policy,
-                fixes[place],
-                describers[place],
-                seen,
-                Limits.from_json(layers[place]["limits"], forbid),
-            )
+            if seen:
+                describers[place].values(seen[0][0])  # A callable names its features, so they can be checked.
+            # A repair that had no `forbid` acts as it did. One that is new to the file has the last word.
+            takes_forbid = limits[place]["forbids"] or not (place or any(each["forbids"] for each in limits))
+            own_limits = Limits.from_json(limits[place], forbid if takes_forbid else None)
+            old_policy = cls(old_policy, fixes[place], describers[place], seen, own_limits)
         policy: PatchedPolicy = old_policy
         return policy
+
+
+def _read_rules(text: str) -> tuple[Clause, ...]:
+    clauses = tuple(parse_clauses(text))
+    if clauses and not any(signature(clause.head) == ("instead", 2) for clause in clauses):
+        raise ValueError(f"No rule for instead(S, Action) in {text!r}.")
+    return clauses
 
 
 def _needs_features(describer: dict[str, Any]) -> bool:

@@ -1,6 +1,5 @@
 """An old policy with a fix around it. The gate's policy and a repair both act through this."""
 
-from collections.abc import Sequence
 from copy import copy
 from typing import Any
 
@@ -11,7 +10,7 @@ from gymnasium.vector.utils import concatenate, create_empty_array
 from gym_restructure.core.policies import Actor, check_spaces, detached
 from gym_restructure.core.situations import Describer
 from gym_restructure.core.spaces import is_batch, unbatch
-from gym_restructure.fixes.fix import Fix, Steps
+from gym_restructure.fixes.fix import BEGUN, Fix, Inner, Memories, Steps
 from gym_restructure.fixes.limits import Guard, Limits
 
 
@@ -25,6 +24,7 @@ class FixedPolicy:
         self.old_policy, self.fix, self.describer = old_policy, fix, describer
         self.limits = limits or Limits()
         self._old = Actor(old_policy, self.action_space)
+        self._stacks_actions = self.action_space.shape is not None
         self._guard = Guard(limits, old_policy, fix, describer) if limits else None
 
     def predict(
@@ -46,48 +46,87 @@ class FixedPolicy:
         """
         space = self.observation_space
         observations: Any
-        batched = is_batch(space, observation)
         if isinstance(space, spaces.Box):
-            observations = np.asarray(observation) if batched else np.asarray(observation)[None]
+            observation = np.asarray(observation)
+            batched = observation.shape != space.shape and is_batch(space, observation)
+            observations = observation if batched else observation[None]
         else:
+            batched = is_batch(space, observation)
             observations = unbatch(space, observation) if batched else [observation]
-        count = len(observations)
-        masks = None if action_masks is None else np.asarray(action_masks, dtype=bool).reshape(count, -1)
-        old_states, memories, guard_states = [None] * count, [None] * count, [None] * count
-        if state is not None:
-            starts = np.broadcast_to(episode_start, count) if episode_start is not None else [False] * count
-            for row, (kept, begins) in enumerate(zip(state, starts, strict=True)):
-                if kept is not None and not begins:
-                    old_states[row], memories[row], guard_states[row] = kept
-
-        if self._old.has_reset and count == 1 and episode_start is not None and np.all(episode_start):
-            self._old.reset()
-
-        old_actions = None
+        count, old = len(observations), self._old
+        masks = None if action_masks is None else self._masks(action_masks, count)
+        old_states, memories, guard_states = self._resumed(state, episode_start, count)
+        if old.has_reset and count == 1:
+            # A lone episode is played by the controller itself, whether or not its `state` is handed back.
+            if episode_start is not None and np.all(episode_start):
+                old.reset()
+            elif guard_states[0] is None:
+                guard_states[0] = BEGUN
 
         def ask_old(shown: Any) -> Any:
-            nonlocal old_actions
-            old_actions, old_states[:] = self._old.act_batch(shown, masks, old_states)
-            return old_actions
+            if count == 1 and self._stacks_actions:  # The same as a batch of one, and quicker.
+                action, old_states[0] = old.act_from(
+                    old_states[0], shown[0], None if masks is None else masks[0]
+                )
+                return np.asarray(action)[None]
+            actions, old_states[:] = old.act_batch(shown, masks, old_states)
+            return actions
 
-        steps = Steps(self.describer, observations, masks, deterministic)
-        self._notice(steps)
-        actions, kept = self.fix.apply(steps, memories, ask_old)
-        guarded: Sequence[Any] = guard_states
-        if self._guard is not None:
-            actions, guarded = self._guard(steps, actions, old_actions, guard_states)
-        has_state = self.fix.has_memory or self._old.has_reset or any(each is not None for each in old_states)
+        steps = self._steps(observations, masks, deterministic)
+        actions, kept, guarded = self.act(steps, memories, guard_states, ask_old)
+        has_state = self.fix.has_memory or old.has_reset or old.is_recurrent
         state = tuple(zip(old_states, kept, guarded, strict=True)) if has_state else None
         if batched:
             return actions if isinstance(actions, np.ndarray) else self._joined(actions), state
         return int(actions[0]) if isinstance(self.action_space, spaces.Discrete) else actions[0], state
 
+    def act(
+        self, steps: Steps, memories: Memories, guard_states: Memories, inner: Inner
+    ) -> tuple[Any, Memories, Memories]:
+        """Apply the fix around `inner`, and then the limits. Return the actions and both next states."""
+        if self._guard is None:
+            return *self.fix.apply(steps, memories, inner), guard_states
+        old_actions = []
+
+        def ask(shown: Any) -> Any:
+            old_actions.append(inner(shown))
+            return old_actions[0]
+
+        actions, memories = self.fix.apply(steps, memories, ask)
+        actions, guard_states = self._guard(steps, actions, old_actions[0], guard_states)
+        return actions, memories, guard_states
+
+    def _masks(self, action_masks: Any, count: int) -> Any:
+        masks, space = np.asarray(action_masks, dtype=bool), self.action_space
+        if isinstance(space, spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary):
+            size = spaces.flatdim(space) * (1 + isinstance(space, spaces.MultiBinary))
+            if masks.size != count * size:
+                raise ValueError(
+                    f"action_masks has the shape {masks.shape}: expected {size} truth values for each "
+                    f"observation, one for each value of each part of {space}."
+                )
+        return masks.reshape(count, -1)
+
+    @staticmethod
+    def _resumed(state: Any, episode_start: Any, count: int) -> tuple[list[Any], list[Any], list[Any]]:
+        """Split a `state` into those of the old policy, the fix and the limits."""
+        old_states, memories, guard_states = [None] * count, [None] * count, [None] * count
+        if state is None:
+            return old_states, memories, guard_states
+        if len(state) != count:
+            raise ValueError(f"The state is of {len(state)} episodes, but there are {count} observations.")
+        starts = [False] if episode_start is None else np.asarray(episode_start).ravel().tolist()
+        for row, begins in zip(range(count), starts * count if len(starts) == 1 else starts, strict=True):
+            if not begins and state[row] is not None:
+                old_states[row], memories[row], guard_states[row] = state[row]
+        return old_states, memories, guard_states
+
     def _joined(self, actions: list[Any]) -> Any:
         batch: Any = create_empty_array(self.action_space, len(actions))
         return concatenate(self.action_space, actions, batch)
 
-    def _notice(self, steps: Steps) -> None:
-        """A hook for subclasses."""
+    def _steps(self, observations: Any, masks: Any, deterministic: bool) -> Steps:
+        return Steps(self.describer, observations, masks, deterministic)
 
     @property
     def is_vectorised(self) -> bool:
@@ -101,8 +140,14 @@ class FixedPolicy:
             return None
         other = copy(self)
         other.old_policy, other._old = old, Actor(old, self.action_space)
+        other._guard = Guard(self.limits, old, self.fix, self.describer) if self.limits else None
+        return other
+
+    def __copy__(self) -> "FixedPolicy":
+        other = object.__new__(type(self))
+        vars(other).update(vars(self))
         return other
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "FixedPolicy":
-        # Nothing here changes, and a network fresh from training cannot be copied.
-        return copy(self)
+        # Only a controller has a state to copy, and a network fresh from training cannot be copied.
+        return self.detached() or copy(self)

@@ -8,7 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gym_restructure.core.situations import Describer
-from gym_restructure.fixes.fix import Fix, Inner, Memories, Statement, Steps
+from gym_restructure.fixes.fix import Fix, Inner, Memories, Steps, recalled
+from gym_restructure.fixes.formulas import look_ahead, push, relu_network
+from gym_restructure.fixes.showing import shown
+from gym_restructure.fixes.wording import Phrase, counted
 
 Layer = tuple[NDArray[np.float64], NDArray[np.float64]]
 """Weights of shape (inputs, outputs), and biases."""
@@ -30,32 +33,27 @@ class Predictor(Fix):
     def apply(self, steps: Steps, memories: Memories, inner: Inner) -> tuple[Any, Memories]:
         components, actions = steps.describer.components, steps.describer.actions
         rows = components.rows(steps.observations)
-        none_yet = np.zeros(len(self.layers[0][0]) - rows.shape[1])
-        pending = np.array([none_yet if memory is None else memory for memory in memories])
-        ahead = rows + self.change(np.concatenate([rows, pending], axis=1))
-        chosen = inner(components.replaced(steps.observations, ahead))
-        latest = actions.coded(actions.rows(chosen))
-        return chosen, list(np.concatenate([pending[:, latest.shape[1] :], latest], axis=1))
+        pending = recalled(memories, len(self.layers[0][0]) - rows.shape[1])
+        chosen = inner(shown(steps, look_ahead(rows, pending, self.layers), rows))
+        return chosen, list(push(pending, actions.coded(actions.rows(chosen))))
 
     def change(self, inputs: NDArray[np.float64]) -> NDArray[np.float64]:
-        for weights, biases in self.layers[:-1]:
-            inputs = np.maximum(inputs @ weights + biases, 0)
-        return inputs @ self.layers[-1][0] + self.layers[-1][1]
+        return relu_network(inputs, self.layers)
 
     def check(self, describer: Describer) -> None:
         actions, outputs = describer.actions, len(describer.components.names)
         width = outputs + self.delay * (len(actions.choices) or actions.width)
         for weights, biases in self.layers:
-            fits = weights.shape == (width, *biases.shape) and np.isfinite(weights.sum() + biases.sum())
+            fits = (weights.shape, biases.ndim) == ((width, biases.size), 1)
+            fits = fits and np.isfinite(weights.sum() + biases.sum())
             width = biases.size if fits else -1
         if width != outputs or self.delay < 1:
             raise ValueError("The fix's predictor needs finite weights that fit the spaces.")
 
-    def statements(self, describer: Describer) -> list[Statement]:
+    def phrases(self, describer: Describer) -> list[Phrase]:
         model = "linear model" if len(self.layers) == 1 else "small network"
-        ahead = "1 step" if self.delay == 1 else f"{self.delay} steps"
-        words = f"Show the old policy the observation {ahead} ahead, as a {model} predicts it."
-        return [Statement(words)]
+        words = f"show the old policy the observation {counted(self.delay, 'step')} ahead"
+        return [Phrase(f"{words}, as a {model} predicts it", on_observation=True)]
 
     @property
     def alters_observations(self) -> bool:
@@ -70,7 +68,7 @@ class Predictor(Fix):
         return sum(weights.size + biases.size for weights, biases in self.layers)
 
     def to_data(self) -> dict[str, Any]:
-        return {"delay": self.delay, "layers": self.layers}
+        return {"delay": int(self.delay), "layers": self.layers}
 
     @classmethod
     def from_data(cls, data: Mapping[str, Any]) -> "Predictor":

@@ -1,5 +1,6 @@
 """A linear residual: the old action plus a weighted sum of the features."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -8,7 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gym_restructure.core.situations import Describer
-from gym_restructure.fixes.fix import Fix, Inner, Memories, Statement, Steps
+from gym_restructure.fixes.fix import Fix, Inner, Memories, Steps
+from gym_restructure.fixes.formulas import linear, overrule
+from gym_restructure.fixes.wording import Phrase, counted, number
 
 MAX_TERMS_SAID = 6
 
@@ -27,36 +30,47 @@ class Residual(Fix):
         describer, actions = steps.describer, steps.describer.actions
         old = actions.rows(inner(steps.observations))
         features = describer.state_features.matrix(steps.observations, self.names)
-        outputs = np.concatenate([features, old], axis=1) @ self.weights[:, :-1].T + self.weights[:, -1]
+        outputs = linear(features, old, self.weights)
+        if math.isnan(outputs.sum()) and np.isnan(outputs).any():
+            raise ValueError("The fix's linear residual gave NaN: an observation is not finite.")
         if actions.is_continuous:
             return actions.from_rows(old + outputs), memories
-        outputs += actions.coded(old)
-        for row, mask in enumerate(() if steps.masks is None else steps.masks):
-            outputs[row, np.setdiff1d(range(outputs.shape[1]), actions.legal(mask))] = -np.inf
-        return actions.from_rows(outputs.argmax(axis=1)[:, None]), memories
+        legal = None
+        if steps.masks is not None:
+            legal = np.zeros(outputs.shape, dtype=bool)
+            for row, mask in enumerate(steps.masks):
+                legal[row, actions.legal(mask)] = True
+        return actions.from_rows(overrule(outputs, old, legal)), memories
 
     def check(self, describer: Describer) -> None:
         actions = describer.actions
         shape = (len(actions.choices) or actions.width, len(self.names) + actions.width + 1)
         if self.weights.shape != shape or not np.isfinite(self.weights).all():
             raise ValueError(f"The fix's linear residual needs finite weights of shape {shape}.")
+        kinds = describer.state_features.kinds
+        # A callable's features are named by its first call.
+        for name in self.names if kinds or not callable(describer.features) else ():
+            if kinds.get(name, "label") == "label":
+                raise ValueError(f"The fix's linear residual reads {name!r}, which is no numeric feature.")
 
     def is_vectorised(self, describer: Describer) -> bool:
         return describer.features is None
 
-    def statements(self, describer: Describer) -> list[Statement]:
+    def phrases(self, describer: Describer) -> list[Phrase]:
+        weights = counted(self.size, "weight")
         if not describer.actions.is_continuous:
-            return [
-                Statement(f"A linear score of {self.size} weights overrules the old action where it is sure.")
-            ]
+            return [Phrase(f"take the action with the best linear score ({weights}), favouring the old one")]
         if self.size > MAX_TERMS_SAID:
-            return [Statement(f"Add a linear function of the features to the action ({self.size} weights).")]
-        factors = [f" * {name}" for name in (*self.names, *describer.action_features.kinds)] + [""]
-        sums = (
-            " + ".join(f"{weight:.3g}{factor}" for weight, factor in zip(row, factors, strict=True) if weight)
-            for row in self.weights
-        )
-        return [Statement(f"Add {text} to action[{index}].") for index, text in enumerate(sums) if text]
+            return [Phrase(f"add to the action a linear function of the features and itself ({weights})")]
+        old = [f"old_action_{index}" for index in range(describer.actions.width)]
+        factors = [f" * {name}" for name in (*self.names, *old)] + [""]
+        phrases = []
+        for index, row in enumerate(self.weights):
+            terms = [(weight, factor) for weight, factor in zip(row, factors, strict=True) if weight]
+            text = " ".join(f"{'+-'[int(weight < 0)]} {number(abs(weight))}{of}" for weight, of in terms)
+            if text:
+                phrases.append(Phrase(f"add {'-' * (text[0] == '-')}{text[2:]} to action[{index}]"))
+        return phrases
 
     @property
     def size(self) -> int:

@@ -1,7 +1,9 @@
 """Fixes that replace the old action: rules for `instead(S, Action)`, and a table of states."""
 
 import hashlib
-from collections.abc import Hashable, Mapping
+import math
+import textwrap
+from collections.abc import Hashable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,14 +14,14 @@ import numpy as np
 from gym_restructure.core.features import SITUATION
 from gym_restructure.core.situations import Describer
 from gym_restructure.core.spaces import key_function
-from gym_restructure.fixes.fix import Fix, Inner, Memories, Statement, Steps
-from gym_restructure.fixes.numeric_clauses import Formula, NotNumericError, NumericClauses
+from gym_restructure.fixes.fix import Fix, Inner, Memories, Steps
+from gym_restructure.fixes.formulas import follow
+from gym_restructure.fixes.numeric_clauses import Formula, NotNumericError, NumericClauses, Values
 from gym_restructure.fixes.residual import Residual
-from gym_restructure.fixes.wording import LEARNER, rule_in_words
-from gym_restructure.ilp import Clause, Struct, Term, Theory, Var, parse_clauses
+from gym_restructure.fixes.wording import LEARNER, Phrase, counted, rule_phrases
+from gym_restructure.ilp import Clause, Struct, Term, Theory, Var, parse_clauses, show
+from gym_restructure.prolog.library import BUILT_IN
 from gym_restructure.prolog.terms import is_ground, signature
-
-MAX_CHAIN = 100
 
 
 def instead(action: Term, situation: Term = SITUATION) -> Struct:
@@ -29,6 +31,19 @@ def instead(action: Term, situation: Term = SITUATION) -> Struct:
 def digest(key: Hashable) -> int:
     """Name an observation by 64 bits that are the same in every process, however large it is."""
     return int.from_bytes(hashlib.blake2b(repr(key).encode(), digest_size=8).digest(), "little")
+
+
+def check_names(clauses: Sequence[Clause], describer: Describer) -> None:
+    """Refuse a rule that reads a feature that there is not: it would never apply, and nobody would know."""
+    features = [*describer.state_features.kinds, *describer.action_features.kinds]
+    if not describer.state_features.kinds:
+        return  # A description does not list its facts, nor a callable its features until it is called.
+    known = {*features, *(signature(clause.head)[0] for clause in clauses), *(name for name, _ in BUILT_IN)}
+    if unknown := Theory(clauses).needs - known:
+        raise ValueError(
+            f"A rule reads {min(unknown)!r}, which is no feature: expected one of "
+            f"{textwrap.shorten(', '.join(features), 200, placeholder=' ...')}."
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,33 +59,44 @@ class Rules(Fix):
     learner: Residual | None = None
 
     def apply(self, steps: Steps, memories: Memories, inner: Inner) -> tuple[Any, Memories]:
-        return self._prepared(steps.describer).act(steps, inner(steps.observations)), memories
+        return self.prepared(steps.describer).act(steps, inner(steps.observations)), memories
 
     def action(self, describer: Describer, observation: Any, old_action: Any, mask: Any) -> Any:
         """The action in one situation, by proof."""
-        return self._prepared(describer).prove(observation, old_action, mask)
+        return self.prepared(describer).prove(observation, old_action, mask)
 
-    def _prepared(self, describer: Describer) -> "_PreparedRules":
+    def prepared(self, describer: Describer) -> "PreparedRules":
         prepared = self.__dict__.get("_last")
         if prepared is None or prepared.describer is not describer:
-            prepared = self.__dict__["_last"] = _PreparedRules(self, describer)
+            prepared = self.__dict__["_last"] = PreparedRules(self, describer)
         return prepared
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Rules, (self.clauses, self.learner)
 
     def check(self, describer: Describer) -> None:
+        check_names(self.clauses, describer)
         if self.learner is not None:
             self.learner.check(describer)
+        for clause in self.clauses:
+            action = clause.head.args[1] if signature(clause.head) == ("instead", 2) else Var("Any")
+            if action == LEARNER:
+                if self.learner is None:
+                    raise ValueError("A rule hands over to the learner, but the fix has none.")
+            elif describer.actions.is_continuous and not isinstance(action, Var):
+                parts, width = action.args if isinstance(action, Struct) else (), describer.actions.width
+                if len(parts) != width or not all(isinstance(part, int | float | Var) for part in parts):
+                    raise ValueError(
+                        f"A rule gives {show(action)}: expected action(...) of {counted(width, 'number')}. "
+                        "Work out a formula in the body, as in: U is 2 * V."
+                    )
 
     def is_vectorised(self, describer: Describer) -> bool:
-        return describer.features is None and self._prepared(describer).numeric is not None
+        numeric = self.prepared(describer).numeric if describer.state_features.kinds else None
+        return numeric is not None and numeric[0].takes_columns
 
-    def statements(self, describer: Describer) -> list[Statement]:
-        return [
-            Statement(rule_in_words(clause, describer, is_first=place == 0), str(clause))
-            for place, clause in enumerate(self.clauses)
-        ]
+    def phrases(self, describer: Describer) -> list[Phrase]:
+        return rule_phrases(self.clauses, describer)
 
     @property
     def size(self) -> int:
@@ -88,7 +114,7 @@ class Rules(Fix):
         return cls(tuple(parse_clauses(data["rules"])), learner)
 
 
-class _PreparedRules:
+class PreparedRules:
     """Rules made ready for one describer. Numeric ones are applied to a whole batch, and others proved."""
 
     def __init__(self, rules: Rules, describer: Describer) -> None:
@@ -123,32 +149,61 @@ class _PreparedRules:
     def act(self, steps: Steps, old_actions: Any) -> Any:
         if "numeric" not in self.__dict__:
             self.describer.values(steps.observations[0])  # A callable's features are named by its first call.
-        if self.numeric is None or steps.masks is not None:
-            olds = old_actions.tolist() if old_actions.ndim == 1 else old_actions
-            situations = enumerate(zip(steps.observations, olds, strict=True))
-            return np.array(
-                [self.prove(*pair, steps.mask(row)) for row, pair in situations], old_actions.dtype
-            )
-        bodies, heads = self.numeric
-        columns, rows = bodies.columns(steps.observations, old_actions), None
-        waiting = np.ones(len(old_actions), dtype=bool)
-        for body, head in zip(bodies.clauses, heads, strict=True):
-            if np.count_nonzero(fires := body.holds(columns, waiting)):
-                rows = self._actions.rows(old_actions).copy() if rows is None else rows
-                for place, formula in enumerate(head):
-                    np.copyto(rows[:, place], formula(columns), where=fires)
-                waiting = waiting ^ fires
-        if rows is None:
-            return old_actions
-        actions = self._actions.from_rows(rows)
-        actions[waiting] = old_actions[waiting]
+            if callable(self.describer.features):
+                self._rules.check(self.describer)
+        observations, numeric = steps.observations, self.numeric
+        columns = (
+            numeric[0].batch_columns(observations, old_actions) if numeric and steps.masks is None else None
+        )
+        if columns is not None:
+            fired, rows = self.on_columns(columns, self._actions.rows(old_actions))
+            if np.isfinite(rows).all():
+                fired = np.broadcast_to(fired, (len(rows), 1)).reshape(-1, *[1] * (old_actions.ndim - 1))
+                return np.where(fired, self._actions.from_rows(rows), old_actions)
+        choose = self.prove if numeric is None else self._on_numbers
+        actions = old_actions.copy()
+        for row in range(len(actions)):
+            old = old_actions[row]
+            if (action := choose(observations[row], old, steps.mask(row))) is not old:
+                actions[row] = action
         return actions
 
+    def on_columns(self, columns: Values, old_rows: Any, legal: Any = None) -> tuple[Any, Any]:
+        """Return where numeric rules apply, and the actions as rows. `legal` has a column for each choice."""
+        assert self.numeric is not None
+        bodies, heads = self.numeric
+        fired, parts = np.False_, [old_rows[:, place : place + 1] for place in range(self._actions.width)]
+        for body, head in reversed(list(zip(bodies.clauses, heads, strict=True))):
+            numbers, fires = [formula(columns) for formula in head], body.holds_where(columns)
+            if legal is not None:
+                fires = fires & legal[:, numbers[0] : numbers[0] + 1]
+            parts = [np.where(fires, new, old) for new, old in zip(numbers, parts, strict=True)]
+            fired = fired | fires
+        return fired, np.concatenate(parts, axis=-1)
+
+    def _on_numbers(self, observation: Any, old_action: Any, mask: Any) -> Any:
+        (bodies, heads), actions = self.numeric, self._actions  # type: ignore[misc]
+        values = bodies.values(observation, old_action)
+        for place, body in enumerate(bodies.clauses):
+            if not body.holds(values):
+                continue
+            numbers = [formula(values) for formula in heads[place]]
+            if actions.is_continuous:
+                if not math.isfinite(sum(numbers)):
+                    return self.prove(observation, old_action, mask)  # It says what is too large.
+                return actions.from_vector(np.array(numbers, dtype=float))
+            if actions.allows(choice := actions.choices[numbers[0]], mask):
+                return choice
+        return old_action
+
     def prove(self, observation: Any, old_action: Any, mask: Any) -> Any:
-        first = self._first_legal(observation, old_action, mask)
-        if first is None:
-            return old_action
-        return self._followed(observation, old_action, first, mask) if self.describer.is_relational else first
+        old = old_action.item() if isinstance(old_action, np.generic) else old_action
+        if self.describer.is_relational:
+            return follow(
+                lambda action: self._first_legal(observation, action, mask), old, self._actions.term
+            )
+        first = self._first_legal(observation, old, mask)
+        return old if first is None else first
 
     def _first_legal(self, observation: Any, old_action: Any, mask: Any) -> Any:
         facts = self.describer.facts(observation, old_action, self._theory.needs)
@@ -158,18 +213,6 @@ class _PreparedRules:
             if action is not None and self._actions.allows(action, mask):
                 return action
         return None
-
-    def _followed(self, observation: Any, old_action: Any, first: Any, mask: Any) -> Any:
-        """A relational rule may object to its own replacement too, as along a chain of prerequisites."""
-        term, action = self._actions.term, first
-        passed = [term(old_action)]
-        while term(action) not in passed and len(passed) <= MAX_CHAIN:
-            passed.append(term(action))
-            further = self._first_legal(observation, action, mask)
-            if further is None or term(further) == passed[-1]:
-                return action
-            action = further
-        return first
 
     def _learned(self, observation: Any, old_action: Any) -> Any:
         if self._rules.learner is None:
@@ -200,15 +243,17 @@ class Table(Fix):
     def is_vectorised(self, describer: Describer) -> bool:
         return False
 
-    def statements(self, describer: Describer) -> list[Statement]:
-        return [Statement(f"In {len(self.entries)} states that no rule fits, a learned table acts.")]
+    def phrases(self, describer: Describer) -> list[Phrase]:
+        return [
+            Phrase(f"in {counted(len(self.entries), 'listed state')}, take the action in a learned table")
+        ]
 
     @property
     def size(self) -> int:
         return 2 * len(self.entries)
 
     def to_data(self) -> dict[str, Any]:
-        return {"entries": sorted(self.entries.items())}
+        return {"entries": sorted((int(state), int(action)) for state, action in self.entries.items())}
 
     @classmethod
     def from_data(cls, data: Mapping[str, Any]) -> "Table":
