@@ -122,7 +122,7 @@ NETWORKS = {
         "box",
         lambda env: VecNormalize(VecFrameStack(env, 2), norm_obs_keys=["a"]),
     ),
-    "dqn": (DQN, "grid", "discrete"),
+    "dqn": (DQN, "dict", "discrete"),
     "quantiles": (QRDQN, "box", "discrete"),
     "maskable": (MaskablePPO, "dict", "multi"),
     "maskable flags": (MaskablePPO, "box", "binary"),
@@ -181,7 +181,7 @@ def test_a_trained_table_is_exported(rule, masked, tmp_path):
 
 
 def test_onnx_finds_the_states_of_a_table_that_it_has_not_seen(tmp_path):
-    model, space = _trained(*NETWORKS["dqn"])
+    model, space = _trained(DQN, "grid", "discrete")
     table = Table({digest(np.array([row, 3]).tobytes()): row for row in range(3)})
     policy = PatchedPolicy(model, table, Describer(space, model.action_space), [(np.array([0, 0]), None)])
     case = Case(policy, model, [np.array([row, 3]) for row in range(3)], [None] * 3, None, ("", ""))

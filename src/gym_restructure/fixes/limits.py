@@ -113,6 +113,7 @@ class Guard:
     def _allowed(self, observation: Any, action: Any, old_action: Any, mask: Mask | None) -> Any:
         """The old action if it is allowed, else the first legal choice, or the nearest of many drawn."""
         space = self._actions
+        others: Any
         if space.is_continuous:
             others = space.from_rows(spread_actions(*space.bounds))
             others = nearest_first(self._bounded(others, old_action), action)

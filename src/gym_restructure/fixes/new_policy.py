@@ -68,7 +68,7 @@ class NewPolicy(Fix):
 
 
 def portable(policy: Any) -> Any:
-    """The policy itself, unless it is an SB3 model whose envs are other processes, which no pickle can hold."""
+    """The policy itself, or a snapshot of an SB3 model whose envs are processes, which cannot be pickled."""
     is_tied = hasattr(getattr(getattr(policy, "env", None), "unwrapped", None), "remotes")
     return open_policy(archive) if is_tied and (archive := network_to_archive(policy)) else policy
 

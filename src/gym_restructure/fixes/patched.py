@@ -194,7 +194,7 @@ class PatchedPolicy(FixedPolicy):
         fingerprint = Fingerprint.from_arrays(archive.arrays, *spaces, f"old{count - 1}")
         fingerprint.check(old_policy)
         seen = [(probe.observation, probe.mask) for probe in fingerprint.probes]
-        limits = [layer["limits"] for layer in layers[:count]]
+        limits = [layer["limits"] for layer in layers]
         for place in reversed(range(count)):
             if seen:
                 describers[place].values(seen[0][0])  # A callable names its features, so they can be checked.

@@ -292,23 +292,22 @@ class _Module(Target):
             facts = self._code(runtime.together, facts, Code(f"{self._actions()}.facts({action})"))
         return self.call("holds", runtime.has_answer, Code(f"{name}({facts})"))
 
-    def _played(self, argument: str, observation: Value) -> Value:
+    def _played(self, policy: Any, argument: str, observation: Value) -> Value:
+        if argument in self._players.values() and detached(policy) is not policy:
+            meaning = f"a copy of {argument} that shares no state with it. The limits ask it."
+            self._arguments[argument := self._name(f"{argument}_copy")] = meaning
         self._players[player := self._name("player")] = argument
         return self._assign("action", f"{self._actions()}.read(self.{player}({observation}, mask))")
 
     def old_policy(self, policy: Any, observation: Value) -> Value:
-        argument = "old_policy"
-        if argument in self._players.values() and detached(policy) is not policy:
-            meaning = "a second old policy that shares no state with the first. The limits ask it."
-            self._arguments[argument := f"old_policy_{len(self._players) + 1}"] = meaning
         self.say("Ask the old policy.")
-        return self._played(argument, observation)
+        return self._played(policy, "old_policy", observation)
 
     def new_policy(self, policy: Any, observation: Value) -> Value:
         if (action := stock_action(self, policy, observation)) is not None:
             return action
         meaning = "the policy that the fix hands over to. It is no table or MLP, which this file could hold."
-        return self._played(self._argument("new_policy", policy, meaning), observation)
+        return self._played(policy, self._argument("new_policy", policy, meaning), observation)
 
     def not_forbidden(self, layer: "PatchedPolicy", observation: Value, action: Value, old: Value) -> Value:
         forbid = self._argument(

@@ -52,7 +52,7 @@ class _Model(Target):
         super().__init__(policy)
         self._graph = Graph()
         self._inputs: list[Tensor] = []
-        self._memories: dict[str, Tensor] = {}
+        self._memories: dict[str, Value] = {}
         self._memory_width = 0
         self._examples = examples(policy, CHECKED_EPISODES)
         self._names = [".".join(map(str, ("observation", *path))) for path, _ in self.leaves]
@@ -69,14 +69,16 @@ class _Model(Target):
         return self._inputs[-1]
 
     def build(self) -> onnx.ModelProto:
-        parts = [
+        parts: Any = [
             self._input(name, leaf.shape, leaf.dtype).reshape(math.prod(leaf.shape or ())).astype(float)
             for name, (_, leaf) in zip(self._names, self.leaves, strict=True)
         ]
         self._inputs.sort(key=lambda each: each.name == "action_masks")
         action = self.repaired(self.policy.layers, np.concatenate(parts, axis=-1))
         space = self.policy.action_space
-        outputs = {"action": self._action_parts(action).reshape(*space.shape or ()).astype(space.dtype)}
+        outputs: dict[str, Any] = {
+            "action": self._action_parts(action).reshape(*space.shape or ()).astype(space.dtype)
+        }
         if self._memories:
             self._input("memory", (self._memory_width,), float)
             outputs["next_memory"] = np.concatenate(list(self._memories.values()), axis=-1)
@@ -112,7 +114,8 @@ class _Model(Target):
         feed: dict[str, Any] = {"memory": np.zeros((count, self._memory_width))} if self._memories else {}
         for step in range(CHECKED_STEPS):
             observations, masks = zip(*self._examples[step:], *self._examples[:step], strict=True)
-            batch = concatenate(space, observations, create_empty_array(space, count))
+            empty: Any = create_empty_array(space, count)
+            batch = concatenate(space, observations, empty)
             for name, (path, _) in zip(self._names, self.leaves, strict=True):
                 feed[name] = reduce(operator.getitem, path, batch)
             if self.mask is not None:
@@ -181,7 +184,8 @@ class _Model(Target):
 
     def stored_choice(self, table: Table, observation: Value) -> Value:
         # The table knows a state only by a digest, which ONNX cannot work out. So search for the states.
-        key, found = key_function(self.policy.observation_space), {}
+        key = key_function(self.policy.observation_space)
+        found: dict[int, Any] = {}
         for each in itertools.chain((seen for seen, _ in self.policy.seen), self._all_observations()):
             if len(found) == len(table.entries):
                 break
@@ -203,7 +207,7 @@ class _Model(Target):
             elif isinstance(leaf, spaces.Box):
                 low, high = leaf.low.ravel(), leaf.high.ravel()
             else:
-                low, high = np.zeros(leaf.shape).ravel(), np.ones(leaf.shape).ravel()  # type: ignore[arg-type]
+                low, high = np.zeros(spaces.flatdim(leaf)), np.ones(spaces.flatdim(leaf))
             if np.max(high.astype(float) - low) > MAX_STATES_TRIED:
                 return
             ranges += [

@@ -115,7 +115,7 @@ def _stacked(step: FrameStack, key: Any, frame: NDArray[Any], last: NDArray[Any]
 
 def _inputs(target: Target, mlp: Mlp, x: Value, layout: Layout) -> Value:
     """Put the numbers in the network's order, with discrete ones one-hot."""
-    inputs: list[tuple[int, int]] = []
+    inputs: list[tuple[Any, int]] = []
     for key, part in _parts(mlp.observation_space).items():
         if isinstance(part, spaces.Discrete | spaces.MultiDiscrete):
             pairs = zip(layout[key].flat, _sizes(part), strict=True)

@@ -44,7 +44,7 @@ def literal(value: Any) -> str:
         return "np.inf" if value > 0 else "-np.inf"
     for kind in (bool, int, float, str):
         if isinstance(value, kind):
-            return kind.__repr__(value)  # type: ignore[arg-type]
+            return kind.__repr__(value)
     if value is None:
         return "None"
     raise ValueError(f"{value!r} cannot be written into a module: expected numbers or text.")

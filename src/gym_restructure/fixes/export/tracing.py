@@ -92,9 +92,9 @@ class Tensor(NDArrayOperatorsMixin):
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> "Tensor":
         if ufunc is np.expm1:
-            return np.exp(inputs[0]) - 1  # type: ignore[no-any-return]
+            return np.exp(inputs[0]) - 1
         if ufunc is np.not_equal:
-            return ~np.equal(*inputs)  # type: ignore[no-any-return]
+            return ~np.equal(*inputs)
         with np.errstate(all="ignore"):
             result = ufunc(*_examples(inputs))
         dtype = np.result_type(*_examples(inputs)) if result.dtype == bool else result.dtype
