@@ -15,6 +15,7 @@ import numpy as np
 
 import gym_restructure as gr
 from gym_restructure.core.situations import Describer
+from gym_restructure.core.trained import LiveModel
 from gym_restructure.experiments.scenarios import get_scenario
 from gym_restructure.fixes import (
     ActionCorrection,
@@ -37,6 +38,12 @@ instead(S,action(-2.0)) :- {height}(S,H), H > 0.8.
 
 def pendulum_features(observation: Any) -> dict[str, float]:
     return {"height": observation[0], "side": observation[1], "speed": observation[2]}
+
+
+def old_policy(scenario: str) -> Any:
+    make = get_scenario(scenario).old_policy
+    assert make is not None
+    return make(0)
 
 
 def fixes() -> dict[str, tuple[Fix, Any]]:
@@ -72,11 +79,11 @@ def microseconds(policies: dict[str, Any], observations: list[Any]) -> dict[str,
 
 
 def time_predict() -> None:
-    env, old = gym.make("Pendulum-v1"), get_scenario("pendulum").old_policy(0)
+    env, old = gym.make("Pendulum-v1"), old_policy("pendulum")
     env.observation_space.seed(0)
     observations = [env.observation_space.sample() for _ in range(100)]
     # The library runs a stock network in NumPy, far quicker than SB3 does. That must not hide the fix's cost.
-    old = old if hasattr(old, "preprocessing") else gr.core.trained.LiveModel(old)  # type: ignore[attr-defined]
+    old = LiveModel(old)
     policies = {
         name: gr.PatchedPolicy(old, fix, Describer.for_env(env, features))
         for name, (fix, features) in fixes().items()
@@ -95,10 +102,10 @@ def seconds(work: Callable[[], Any]) -> float:
 
 def time_repairs(seeds: int = 3) -> None:
     scenario = get_scenario("point-robot")
-    old, env = scenario.old_policy(0), scenario.make_env()
+    old, env = old_policy("point-robot"), scenario.make_env()
     for name, features in (("obs_0", None), ("x", lambda obs: {"x": obs[0], "y": obs[1]})):
         # The first fix never applies, so both repairs have the same work to do.
-        rule = f"instead(S,action(0.0,0.0)) :- {name}(S,V), V > 99.0."
+        rule = f"instead(S,0) :- {name}(S,V), V > 99.0."
         once = gr.PatchedPolicy.from_prolog(rule, old, env, features)
         first, second = (
             sum(

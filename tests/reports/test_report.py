@@ -1,5 +1,6 @@
 import base64
 import io
+from dataclasses import replace
 from html.parser import HTMLParser
 
 import gymnasium as gym
@@ -7,12 +8,19 @@ import numpy as np
 import pytest
 from corridor import Corridor, mend_after, never, walk
 from PIL import Image
+from repair_worlds import blocks, stacker
 
 import gym_restructure as gr
 from gym_restructure.core.episodes import Episode
 from gym_restructure.core.situations import Describer
+from gym_restructure.diagnosis.findings import Traces
 from gym_restructure.experiments import report_repair
+from gym_restructure.fixes import Rules
+from gym_restructure.ilp import parse_clauses
+from gym_restructure.repairing.estimates import MeanReturn
 from gym_restructure.reports.failure_map import failure_map
+from gym_restructure.reports.regions import regions, some_steps
+from gym_restructure.reports.traces import traces_figure
 
 HOSTILE = '<script>alert("$\\x$")</script>'
 
@@ -111,6 +119,65 @@ def test_a_repairs_report_states_the_steps_that_its_pictures_took(tmp_path):
     report = Page(report_repair(result, env, tmp_path).read_text(encoding="utf-8"))
     assert f"took {result.env_steps:,} env steps" in report.text
     assert f"took {env.steps - result.env_steps:,} more env steps" in report.text
-    assert result.explanations[0] in report.text
+    for words in (result.verdict, result.explanations[0], result.before, result.after, result.return_after):
+        assert str(words) in report.text
     assert report.images[-1].format == "GIF"
     assert env.render_mode is None
+
+
+def test_the_report_of_the_blocks_shows_the_diagnosis_and_states_in_which_the_rule_applies(tmp_path):
+    result = gr.repair(stacker, blocks(), env_before=blocks(changed=False), seed=0)
+    report = Page(report_repair(result, blocks(), tmp_path).read_text(encoding="utf-8"))
+    assert result.diagnosis.changes[0].words in report.text
+    assert "missing" not in report.text
+    assert {"diagnosis.png", "rules.png", "before-after.gif"} <= {path.name for path in tmp_path.iterdir()}
+
+
+def test_a_result_that_knows_only_returns_is_reported_by_them(tmp_path):
+    class Unflagged(Corridor):
+        def step(self, action):
+            return *super().step(action)[:4], {}
+
+    result = gr.repair(walk, Unflagged(), target=0.8, budget=2_000, seed=0)
+    # Nor did it score the old policy.
+    result = replace(result, old_episodes=[], return_before=MeanReturn.of([]))
+    report = Page(report_repair(result, Unflagged(), tmp_path).read_text(encoding="utf-8"))
+    assert "a failure is a return below 0.8" in report.text
+    assert "were played for this report" in report.text
+    assert "Success" not in report.text and "unknown" not in report.text
+    assert report.images[-1].format == "GIF"
+
+
+def test_mujoco_without_opengl_gets_a_report_without_the_animation(tmp_path, monkeypatch):
+    env = gym.make("InvertedPendulum-v5")
+    monkeypatch.setenv("MUJOCO_GL", "none-such")
+    result = gr.repair(lambda observation: [1.0], env, target=50, budget=60, seed=0)
+    report = Page(report_repair(result, env, tmp_path).read_text(encoding="utf-8"))
+    assert "MuJoCo cannot draw with MUJOCO_GL=none-such" in report.text
+    assert {image.format for image in report.images} == {"PNG"}
+
+
+def test_each_rule_is_drawn_as_its_box_and_counts_the_steps_that_it_is_first_for():
+    text = """instead(S,1) :- obs_1(S,V), V >= 0.2, V < 0.5, obs_2(S,W), W > 0.6.
+              instead(S,1) :- obs_2(S,V), V > 0.4, old_action(S,0)."""
+    points = np.array([[0, 0, 0], [1, 0.3, 0.7], [0.5, 0.3, 0.5], [0, 1, 1]])
+    episodes = [(Episode([point, point], [0]), False) for point in points]
+    describer = Describer(gym.spaces.Box(0, 1, (3,)), gym.spaces.Discrete(2))
+    found = regions(Rules(tuple(parse_clauses(text))), describer, some_steps(episodes))
+    assert [(region.number, len(region.steps)) for region in found] == [(1, 1), (2, 2)]
+    (axes,) = failure_map(episodes, describer, regions=found).axes
+    assert (axes.get_xlabel(), axes.get_ylabel()) == ("obs_1", "obs_2")
+    first, second = axes.patches
+    np.testing.assert_allclose(first.get_bbox().extents, [0.2, 0.6, 0.5, axes.get_ylim()[1]])
+    assert (first.get_linestyle(), second.get_linestyle(), second.get_y()) == ("solid", "dashed", 0.4)
+
+
+def test_the_traces_show_the_quantity_and_the_steps_that_the_old_env_gets_wrong():
+    real = np.random.default_rng(0).random((300, 3))
+    old, twin = real + 1e-8, real + 0.01
+    old[200:260, 1] += 0.5
+    values, errors = traces_figure(Traces(["a", "b", "reward"], np.arange(300), real, old, twin)).axes
+    assert values.get_ylabel() == "b"
+    for line, expected in zip(values.lines, (twin, old, real), strict=True):
+        assert np.array_equal(line.get_ydata(), expected[200:260, 1])
+    np.testing.assert_allclose(errors.lines[1].get_ydata(), 0.5)

@@ -54,6 +54,9 @@ def repair(
         Path | None,
         typer.Option(help="Where to save the repair.  [default: repair.zip, or repair-2.zip, ...]"),
     ] = None,
+    export: Annotated[
+        Path | None, typer.Option(help="Also write the repair as a .py module or an .onnx model.")
+    ] = None,
     report: Annotated[
         Path | None, typer.Option(file_okay=False, help="A folder in which to write report.html.")
     ] = None,
@@ -62,6 +65,7 @@ def repair(
     """Find the smallest fix that makes a policy work in a changed env, and verify it."""
     import gym_restructure as gr
     from gym_restructure.experiments.references import References
+    from gym_restructure.fixes.export import check_export_path
     from gym_restructure.io.archive import check_writable
 
     if success and min_return is not None:
@@ -71,6 +75,8 @@ def repair(
     if env is None and (episodes is None or resume or report):
         raise ValueError("Name the changed env with --env. Only a repair from --episodes alone needs none.")
     references, saved = References(Path()), _target(out, policy)
+    if export is not None:
+        check_writable(check_export_path(export))
     if report is not None:
         check_writable(report / "report.html")
     make_env = None if env is None else make_env_factory(env, env_kwargs, more_kwargs, env_attrs)
@@ -131,6 +137,8 @@ def repair(
 
             with closing(make_env()) as filmed:
                 files["report"] = report_repair(result, filmed, report)
+        if export is not None:
+            files["exported"] = result.policy.export(export)
     finally:
         emit({**result.to_json(), **files}, _text(result, files), as_json)
 

@@ -101,8 +101,13 @@ def _env(entry: str | dict[str, Any], key: str, references: References) -> Any:
 def _policy(entry: str | dict[str, Any], references: References) -> Any:
     if isinstance(entry, str):
         return references.policy(entry)
-    _checked(entry, {"path": (str,), "algo": (str,)}, "[old_policy]", "path")
-    return references.policy(entry["path"], entry.get("algo"))
+    schema: _Schema = {"path": (str,), "algo": (str,), "statistics": (str, bool), "frame_stack": (int,)}
+    options = dict(_checked(entry, schema, "[old_policy]", "path"))
+    if options.get("statistics") is True:
+        raise ValueError("[old_policy] has statistics = true: expected a file's path, or false for none.")
+    if isinstance(options.get("statistics"), str):
+        options["statistics"] = references.path(options["statistics"])
+    return references.policy(options.pop("path"), **options)
 
 
 def _checked(table: dict[str, Any], schema: _Schema, where: str, *required: str) -> dict[str, Any]:

@@ -31,6 +31,9 @@ class References:
             raise ValueError(f"{source} defines no {name!r}.")
         return self._files[source][name]
 
+    def path(self, name: str) -> Path:
+        return self._folder / name
+
     def function(self, reference: str) -> Callable[..., Any]:
         if not callable(found := self.find(reference)):
             raise ValueError(f"{reference} is {found!r:.60}: expected a function or a class.")

@@ -15,6 +15,7 @@ from gym_restructure.reports.errors import one_line
 from gym_restructure.reports.failure_map import Judged, failure_map
 from gym_restructure.reports.figures import save_figure
 from gym_restructure.reports.filming import before_and_after, drawing, endings
+from gym_restructure.reports.regions import Region
 
 
 class Mended(NamedTuple):
@@ -49,34 +50,51 @@ def evidence(
     mended: Mended | None,
     out: Path,
 ) -> str:
-    failures = sum(not succeeded for _, succeeded in episodes)
-    count = page.paragraph(
-        f"The old policy fails in {failures} of the {len(episodes)} episodes looked at here."
-    )
-    paths = saved_image(
-        failure_map(episodes, describer, clauses),
-        out / "failures",
-        "The old policy's paths in the changed env.",
-    )
-    ends = unless_it_fails(lambda: _endings(runner, success, episodes, out / "endings"))
-    animation = mended and unless_it_fails(
-        lambda: _animation(runner, success, mended, out / "before-after.gif")
-    )
-    where = page.section("Where the old policy fails", count, paths, ends)
+    where = failures(runner, episodes, describer, clauses, out)
+    animation = mended and unless_it_fails(lambda: _animation(runner, success, mended, out))
     return where + page.section("Before and after", animation or "")
 
 
-def _endings(runner: Runner, success: Success, episodes: Judged, stem: Path) -> str:
+def failures(
+    runner: Runner,
+    episodes: Judged,
+    describer: Describer,
+    clauses: Sequence[str],
+    out: Path,
+    regions: Sequence[Region] = (),
+    meaning: str = "",
+) -> str:
+    """The section on where the old policy fails. `meaning` says what counts as a failure, if need be."""
+    count = sum(not succeeded for _, succeeded in episodes)
+    words = f"The old policy fails in {count} of the {len(episodes)} episodes looked at here. {meaning}"
+    figure, caption = (
+        failure_map(episodes, describer, clauses, regions),
+        "The old policy's paths in the changed env.",
+    )
+    if figure is not None and figure.axes[0].patches:
+        caption += " A box is where a rule applies, unless an earlier one does."
+        if any(box.get_linestyle() != "solid" for box in figure.axes[0].patches):
+            caption += " A dashed one has further conditions."
+    paths = saved_image(figure, out / "failures", caption)
+    ends = unless_it_fails(lambda: _endings(runner, episodes, out / "endings"))
+    return page.section("Where the old policy fails", page.paragraph(words.strip()), paths, ends)
+
+
+def _endings(runner: Runner, episodes: Judged, stem: Path) -> str:
     with drawing(runner.env):
-        figure = endings(runner, success, episodes)
+        figure = endings(runner, episodes)
     return saved_image(figure, stem, "States in which failures end, commonest first.")
 
 
-def _animation(runner: Runner, success: Success, mended: Mended, path: Path) -> str:
+def _animation(runner: Runner, success: Success, mended: Mended, out: Path) -> str:
     with drawing(runner.env):
         gif = before_and_after(runner, success, mended.failure.seed, mended.failure.actions, mended.actions)
     if gif is None:
         return page.note("There is no animation: the env did not replay the start in the same way.")
-    with atomic_write(path) as file:
+    return saved_animation(gif, out, f"One start, played by the old policy and by {mended.by}.")
+
+
+def saved_animation(gif: bytes, out: Path, caption: str) -> str:
+    with atomic_write(out / "before-after.gif") as file:
         file.write(gif)
-    return page.image(gif, f"One start, played by the old policy and by {mended.by}.", "gif")
+    return page.image(gif, caption, "gif")

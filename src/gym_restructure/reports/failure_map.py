@@ -6,14 +6,17 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
+from matplotlib.patches import Rectangle
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
 
 from gym_restructure.core.episodes import Episode
 from gym_restructure.core.situations import Describer
 from gym_restructure.reports.figures import COLOURS, as_text, new_figure
+from gym_restructure.reports.regions import Region
 
 Judged = Sequence[tuple[Episode, bool]]
 
@@ -21,9 +24,12 @@ MOST_EPISODES = 150
 MOST_POINTS_AN_EPISODE = 200
 _HUGE = 1e100
 _LOOKS = {True: ("success", COLOURS[0]), False: ("failure", COLOURS[1])}
+_REGION_COLOURS = COLOURS[2:]
 
 
-def failure_map(episodes: Judged, describer: Describer, clauses: Sequence[str] = ()) -> Figure | None:
+def failure_map(
+    episodes: Judged, describer: Describer, clauses: Sequence[str] = (), regions: Sequence[Region] = ()
+) -> Figure | None:
     """Draw the old policy's paths over the two most telling features, if the observations are numbers."""
     episodes = episodes[:MOST_EPISODES]
     if describer.is_relational or not episodes:
@@ -36,7 +42,8 @@ def failure_map(episodes: Judged, describer: Describer, clauses: Sequence[str] =
     # An infinite reading comes as the largest float, which no axis can show.
     paths = [np.where(np.abs(path) < _HUGE, path, np.nan) for path in paths]
     outcomes = [succeeded for _, succeeded in episodes]
-    columns = _most_telling(names, paths, outcomes, " ".join(clauses))[:2]
+    bounded = [name for region in regions for name in region.ranges]
+    columns = _most_telling(names, paths, outcomes, bounded or re.findall(r"\w+", " ".join(clauses)))
     if not columns:
         return None
     paths, labels = [path[:, columns] for path in paths], [names[column] for column in columns]
@@ -62,8 +69,31 @@ def failure_map(episodes: Judged, describer: Describer, clauses: Sequence[str] =
     for axis, values in zip((axes.xaxis, axes.yaxis), np.concatenate(paths).T, strict=True):
         if np.array_equal(values, values.round()):
             axis.set_major_locator(MaxNLocator(integer=True))
+    _draw_regions(axes, regions, [None] * (2 - len(columns)) + [names[column] for column in columns])
     figure.legend(loc="outside upper center", ncols=3, frameon=False, fontsize="small")
     return figure
+
+
+def _draw_regions(axes: Axes, regions: Sequence[Region], names: Sequence[str | None]) -> None:
+    axes.autoscale_view()
+    limits, labelled = (axes.get_xlim(), axes.get_ylim()), set()
+    for region in regions:
+        if region.ranges.keys().isdisjoint(names):
+            continue
+        (left, right), (bottom, top) = (
+            np.clip(region.ranges.get(name or "", limit), *limit)
+            for name, limit in zip(names, limits, strict=True)
+        )
+        colour = _REGION_COLOURS[(region.number - 1) % len(_REGION_COLOURS)]
+        is_whole = region.is_whole and region.ranges.keys() <= set(names)
+        box = Rectangle(
+            (left, bottom), right - left, top - bottom, facecolor=(colour, 0.13), edgecolor=colour, zorder=0
+        )
+        box.set(linestyle="solid" if is_whole else "dashed", linewidth=1.5)
+        box.set_label("" if region.number in labelled else f"rule {region.number}")
+        labelled.add(region.number)
+        axes.add_patch(box)
+    axes.set(xlim=limits[0], ylim=limits[1])
 
 
 def _thinned(values: Sequence[Any]) -> list[Any]:
@@ -80,20 +110,19 @@ def _cut_at_jumps(path: NDArray[np.float64]) -> NDArray[np.float64]:
 
 
 def _most_telling(
-    names: list[str], paths: list[NDArray[np.float64]], outcomes: list[bool], rules: str
+    names: list[str], paths: list[NDArray[np.float64]], outcomes: list[bool], named: list[str]
 ) -> list[int]:
-    """Rank the features that vary: those that the rules name, then those that tell the outcomes apart."""
+    """Rank the features that vary: those that rules name most, then those that tell the outcomes apart."""
     points = np.nan_to_num(np.concatenate(paths))
     succeeded = np.repeat(outcomes, [len(path) for path in paths])
     spread = points.std(axis=0)
     gap = np.zeros(len(names))
     if 0 < succeeded.sum() < len(succeeded):
         gap = np.abs(points[succeeded].mean(axis=0) - points[~succeeded].mean(axis=0))
-    named = set(re.findall(r"\w+", rules))
     varying = [int(column) for column in np.flatnonzero(spread > 1e-9)]
     ranked = sorted(
         varying,
         # A truth value makes a poor axis.
-        key=lambda at: (len(np.unique(points[:, at])) < 3, names[at] not in named, -gap[at] / spread[at]),
+        key=lambda at: (len(np.unique(points[:, at])) < 3, -named.count(names[at]), -gap[at] / spread[at]),
     )
     return sorted(ranked[:2])

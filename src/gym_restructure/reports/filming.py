@@ -2,8 +2,8 @@
 
 import io
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from typing import Any, NamedTuple
 
 import gymnasium as gym
@@ -11,11 +11,12 @@ import numpy as np
 from matplotlib.figure import Figure
 from PIL import Image, ImageDraw, ImageFont
 
-from gym_restructure.core.episodes import Episode, Runner
+from gym_restructure.core.episodes import Episode, Player, Runner
 from gym_restructure.core.objectives import Success
 from gym_restructure.core.spaces import key_function
 from gym_restructure.reports.failure_map import Judged
-from gym_restructure.reports.figures import new_figure
+from gym_restructure.reports.figures import as_text, new_figure
+from gym_restructure.reports.opengl import working_backend
 
 MOST_FRAMES = 80
 MOST_ENDINGS = 4
@@ -25,30 +26,42 @@ _PAUSE_MS = 1_500
 
 
 class Film(NamedTuple):
-    """Frames of an episode, by step, and the keys of its first and last observations."""
+    """An episode, and frames of it by step."""
 
+    episode: Episode
     frames: dict[int, Image.Image]
-    succeeded: bool
-    first: Hashable
-    last: Hashable
 
 
-class _Replay:
-    """Takes the given actions again, and draws every `stride`th state."""
+class Replay:
+    """Takes the given actions again."""
 
-    def __init__(self, env: gym.Env[Any, Any], actions: Sequence[Any], stride: int) -> None:
-        self._env, self._actions, self._stride = env, actions, stride
-        self.reset()
+    def __init__(self, actions: Sequence[Any]) -> None:
+        self._actions = actions
 
     def reset(self) -> None:
+        self._left = iter(self._actions)
+
+    def __call__(self, observation: Any, mask: Any) -> Any:
+        return next(self._left)
+
+
+class _Filmed:
+    """Draws every `stride`th state that a player meets."""
+
+    def __init__(self, env: gym.Env[Any, Any], player: Player, stride: int) -> None:
+        self._env, self._player, self._stride = env, player, stride
         self.frames: dict[int, Image.Image] = {}
         self._step = 0
 
+    def reset(self) -> None:
+        self._player.reset()
+
     def __call__(self, observation: Any, mask: Any) -> Any:
-        if self._step % self._stride == 0:
+        # An episode may run far longer than the one that the stride was chosen for.
+        if self._step % self._stride == 0 and len(self.frames) < 2 * MOST_FRAMES:
             self.draw()
         self._step += 1
-        return self._actions[self._step - 1]
+        return self._player(observation, mask)
 
     def draw(self) -> None:
         frame = Image.fromarray(np.asarray(self._env.unwrapped.render())).convert("RGB")
@@ -62,22 +75,41 @@ def drawing(env: gym.Env[Any, Any]) -> Iterator[None]:
     inner = env.unwrapped
     if "rgb_array" not in inner.metadata.get("render_modes", ()):
         raise NotImplementedError("the env has no rgb_array render mode.")
-    mode, inner.render_mode = inner.render_mode, "rgb_array"
-    try:
-        yield
-    finally:
-        inner.render_mode = mode
+    with working_backend() if hasattr(inner, "mujoco_renderer") else nullcontext():
+        mode, inner.render_mode = inner.render_mode, "rgb_array"
+        try:
+            yield
+        finally:
+            inner.render_mode = mode
 
 
-def film(runner: Runner, success: Success, start: int | None, actions: Sequence[Any], stride: int) -> Film:
-    replay = _Replay(runner.env, actions, stride)
-    episode = runner.play(replay, start, max_steps=len(actions))
-    replay.draw()
-    key = key_function(runner.env.observation_space)
-    return Film(replay.frames, success(episode), key(episode.observations[0]), key(episode.observations[-1]))
+def film(
+    runner: Runner, start: int | None, player: Player, stride: int, max_steps: int | None = None
+) -> Film:
+    filmed = _Filmed(runner.env, player, stride)
+    if max_steps == 0:
+        episode = Episode([runner.start(start)])
+    else:
+        episode = runner.play(filmed, start, max_steps=max_steps)
+    filmed.draw()
+    return Film(episode, filmed.frames)
 
 
-def endings(runner: Runner, success: Success, episodes: Judged) -> Figure | None:
+def stills(shots: Sequence[tuple[Image.Image, str]]) -> Figure | None:
+    """Frames in a row, each under its title."""
+    if not shots:
+        return None
+    width, height = shots[0][0].size
+    size = (2.2 * len(shots) + 0.4, 2.2 * height / width + 0.6)
+    figure, row = new_figure(1, len(shots), figsize=size, squeeze=False)
+    for axes, (frame, title) in zip(row[0], shots, strict=True):
+        axes.imshow(frame)
+        axes.set_title("\n".join(map(as_text, title.splitlines())), fontsize="medium")
+        axes.set_axis_off()
+    return figure
+
+
+def endings(runner: Runner, episodes: Judged) -> Figure | None:
     """Draw the states in which the most failures end."""
     key = key_function(runner.env.observation_space)
     groups: dict[Hashable, list[Episode]] = defaultdict(list)
@@ -87,20 +119,11 @@ def endings(runner: Runner, success: Success, episodes: Judged) -> Figure | None
     failures = sum(map(len, groups.values()))
     shots = []
     for ending, group in sorted(groups.items(), key=lambda item: -len(item[1]))[:MOST_ENDINGS]:
-        taken = film(runner, success, group[0].seed, group[0].actions, len(group[0]))
+        taken = film(runner, group[0].seed, Replay(group[0].actions), len(group[0]), len(group[0]))
         # An env that does not replay would show some other ending.
-        if taken.last == ending:
-            shots.append((taken.frames[max(taken.frames)], len(group)))
-    if not shots:
-        return None
-    width, height = shots[0][0].size
-    size = (2.2 * len(shots) + 0.4, 2.2 * height / width + 0.5)
-    figure, row = new_figure(1, len(shots), figsize=size, squeeze=False)
-    for axes, (frame, count) in zip(row[0], shots, strict=True):
-        axes.imshow(frame)
-        axes.set_title(f"{count} of {failures} failures", fontsize="medium")
-        axes.set_axis_off()
-    return figure
+        if key(taken.episode.observations[-1]) == ending:
+            shots.append((taken.frames[max(taken.frames)], f"{len(group)} of {failures} failures"))
+    return stills(shots)
 
 
 def before_and_after(
@@ -108,26 +131,33 @@ def before_and_after(
 ) -> bytes | None:
     """A GIF of two lists of actions from one start, unless they do not fail and succeed as they did."""
     stride = -(-max(len(before), len(after)) // MOST_FRAMES)
-    films = {"Before": film(runner, success, start, before, stride)}
-    films["After"] = film(runner, success, start, after, stride)
-    old, new = films.values()
-    if old.succeeded or not new.succeeded or old.first != new.first:
+    old, new = (film(runner, start, Replay(actions), stride, len(actions)) for actions in (before, after))
+    key = key_function(runner.env.observation_space)
+    is_one_start = key(old.episode.observations[0]) == key(new.episode.observations[0])
+    if success(old.episode) or not success(new.episode) or not is_one_start:
         return None
+    return side_by_side(runner.env, old, new, lambda episode: "succeeds" if success(episode) else "fails")
+
+
+def side_by_side(env: gym.Env[Any, Any], old: Film, new: Film, ending: Callable[[Episode], str]) -> bytes:
+    """A GIF of two films. `ending` says how an episode went."""
+    films = {"Before": old, "After": new}
     width, height = old.frames[0].size
-    width = max(width, 220) + 10
+    width = max(width, 250) + 10
     font = ImageFont.load_default(16)
-    pictures = []
-    for step in sorted({step for each in films.values() for step in each.frames}):
+    pictures, steps = [], sorted({*old.frames, *new.frames})
+    for step in steps:
         picture = Image.new("RGB", (2 * width, height + _CAPTION_HEIGHT), "white")
         for column, (label, each) in enumerate(films.items()):
             shown = max(drawn for drawn in each.frames if drawn <= step)
-            ending = (", succeeds" if each.succeeded else ", fails") if shown == max(each.frames) else ""
+            end = f", {ending(each.episode)}" if shown == max(each.frames) else ""
             picture.paste(each.frames[shown], (column * width, _CAPTION_HEIGHT))
             ImageDraw.Draw(picture).text(
-                (column * width + 4, 4), f"{label}: step {shown}{ending}", "black", font
+                (column * width + 4, 4), f"{label}: step {shown}{end}", "black", font
             )
         pictures.append(picture.quantize(64))
-    frame_ms = int(np.clip(1000 * stride / (runner.env.metadata.get("render_fps") or 10), 50, 500))
+    stride = steps[-1] / max(len(steps) - 1, 1)
+    frame_ms = int(np.clip(1000 * stride / (env.metadata.get("render_fps") or 10), 50, 500))
     gif = io.BytesIO()
     durations = [frame_ms] * (len(pictures) - 1) + [_PAUSE_MS]
     pictures[0].save(gif, "GIF", save_all=True, append_images=pictures[1:], duration=durations, loop=0)

@@ -1,5 +1,8 @@
 """The report of a repair."""
 
+import math
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -8,97 +11,261 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from gym_restructure.core.episodes import Runner
+from gym_restructure.core.episodes import Episode, Runner
+from gym_restructure.core.objectives import Success
 from gym_restructure.core.policies import Actor
+from gym_restructure.core.spaces import key_function
+from gym_restructure.ilp import show
 from gym_restructure.io.archive import PathLike
 from gym_restructure.repairing import RepairResult, SuccessRate
+from gym_restructure.repairing.estimates import MeanReturn, amount
 from gym_restructure.reports import page
-from gym_restructure.reports.evidence import Mended, evidence, saved_image
+from gym_restructure.reports.evidence import failures, saved_animation, saved_image, unless_it_fails
+from gym_restructure.reports.failure_map import Judged
 from gym_restructure.reports.figures import COLOURS, new_figure
+from gym_restructure.reports.filming import MOST_FRAMES, Replay, drawing, film, side_by_side, stills
+from gym_restructure.reports.regions import Region, Step, regions, some_steps
 from gym_restructure.reports.starts import held_out_starts
 from gym_restructure.reports.tables import json_text, write_text
+from gym_restructure.reports.traces import traces_figure
 from gym_restructure.reports.versions import versions
 
 MOST_STAGES = 4
-EPISODES_A_STAGE = 20
+EPISODES_A_STAGE = 3, 20
+STEPS_A_STAGE = 3_000
 STARTS_TRIED_FOR_THE_ANIMATION = 5
+MOST_EXAMPLES = 4
 
 
 def report_repair(result: RepairResult, env: gym.Env[Any, Any], out: PathLike) -> Path:
-    """Write `report.html` and its figures in the folder `out`, and return the report's path.
+    """Write `report.html` and its figures, and return the report's path.
 
-    The pictures play some more episodes in `env`. The report says how many steps they took.
+    The pictures play some more episodes in `env`, and the report says how many steps they took. Where the env
+    cannot draw or step, the report says so in their place.
+
+    Args:
+        result: What `repair` returned.
+        env: The changed env, or one like it.
+        out: The folder to write in.
+
+    Example:
+        >>> report_repair(result, env, "report")  # doctest: +SKIP
     """
     folder, runner = Path(out), Runner(env)
-    rows = [
-        {
-            "": name,
-            "Success": f"{rate.rate:.1%}",
-            "95% interval": f"{rate.low:.1%} to {rate.high:.1%}",
-            "Episodes": f"{rate.successes} of {rate.episodes}",
-        }
-        for name, rate in (
-            ("Before", result.before),
-            ("After", result.after),
-            ("Working starts kept", result.kept),
-        )
-        if rate.episodes
-    ]
-    cost = f"{result.env_steps:,} env steps of a budget of {result.budget:,}, in {result.seconds:.1f} s"
-    caption = (
-        "Success against the steps that the repair had taken, with 95% intervals. "
-        f"The patches on the way were scored afterwards, on {EPISODES_A_STAGE} starts each."
-    )
-    curve = saved_image(_recovery_figure(result, runner), folder / "recovery", caption)
-    mended = _mended(result, runner)
+    details = json_text(result.to_json() | versions())
+    result, addition = _with_old_episodes(result, runner)
+    success, meaning = _success(result)
+    episodes = [(episode, success(episode) if meaning else flag) for episode, flag in result.old_episodes]
+    steps = some_steps(episodes)
+    found = regions(result.policy.fix, result.describer, steps)
     parts = [
-        page.paragraph(f"The repair took {cost}."),
-        page.table(rows) if rows else "",
-        *map(page.paragraph, result.notes),
-        page.section("The rules", page.rules(result.explanations, result.clauses)),
-        page.section("Recovery", curve),
-        evidence(
-            runner, result.success, result.old_episodes, result.describer, result.clauses, mended, folder
+        page.paragraph(result.verdict),
+        _before_and_after(result),
+        addition,
+        page.paragraph(f"The repair took {result.cost}."),
+        page.paragraph(" ".join(result.notes)),
+        page.section("What changed", _diagnosis(result, folder)),
+        page.section("The fix", *_fix(result, runner, steps, found, folder)),
+        failures(runner, episodes, result.describer, result.clauses, folder, found, meaning)
+        if episodes
+        else "",
+        page.section(
+            "Before and after",
+            unless_it_fails(lambda: _recovery(result, runner, folder)),
+            unless_it_fails(lambda: _animation(result, runner, success, episodes, folder)),
         ),
         page.note(
             f"The pictures took {runner.steps:,} more env steps, which are no part of the repair's cost."
         ),
-        page.section(
-            "Details", page.folded("Figures and versions", json_text(result.to_json() | versions()))
-        ),
+        page.section("Details", page.folded("Figures and versions", details)),
     ]
     name = env.unwrapped.spec.id if env.unwrapped.spec else type(env.unwrapped).__name__
     return write_text(folder / "report.html", page.document(f"{name}: {result.status}", parts))
 
 
-def _recovery_figure(result: RepairResult, runner: Runner) -> Figure:
-    points = [(0, result.before)]
-    stages = result.history[:: -(-len(result.history) // MOST_STAGES) or 1]
-    for steps, policy in stages:
-        actor = Actor(policy, runner.env.action_space)
-        wins = sum(
-            result.success(runner.play(actor, start)) for start in held_out_starts(0, EPISODES_A_STAGE)
+def _with_old_episodes(result: RepairResult, runner: Runner) -> tuple[RepairResult, str]:
+    """If the repair scored no episode of the old policy, play some, and return a note on that."""
+    played: list[Episode] = []
+
+    def play() -> str:
+        old = Actor(result.old_policy, runner.env.action_space)
+        for start in held_out_starts(0, EPISODES_A_STAGE[1]):
+            played.append(runner.play(old, start))
+            if len(played) >= EPISODES_A_STAGE[0] and runner.steps >= STEPS_A_STAGE:
+                break
+        return page.note(
+            "The old policy's episodes were played for this report, and are no part of the verdict."
         )
-        points.append((steps, SuccessRate(wins, EPISODES_A_STAGE)))
-    points.append((result.env_steps, result.after))
-    steps, rate, low, high = np.array([(steps, each.rate, each.low, each.high) for steps, each in points]).T
-    figure, axes = new_figure()
-    axes.plot(steps, rate, "o-", drawstyle="steps-post", color=COLOURS[0])
-    axes.fill_between(steps, low, high, step="post", color=COLOURS[0], alpha=0.15, linewidth=0)
-    axes.vlines(steps[-1], low[-1], high[-1], color=COLOURS[0], alpha=0.4, linewidth=3)
-    axes.set(xlabel="Real env steps", ylabel="Success", ylim=(-0.02, 1.02))
-    axes.yaxis.set_major_formatter(PercentFormatter(1))
+
+    note = "" if result.old_episodes else unless_it_fails(play)
+    if not played:
+        return result, note
+    judged = [(episode, result.success(episode)) for episode in played]
+    rate = (
+        SuccessRate(sum(flag for _, flag in judged), len(judged)) if _knows_success(result) else result.before
+    )
+    mean = MeanReturn.of([episode.total_reward for episode in played])
+    return replace(result, old_episodes=judged, before=rate, return_before=mean), note
+
+
+def _knows_success(result: RepairResult) -> bool:
+    return bool(result.before.episodes or result.after.episodes) or result.level is not None
+
+
+def _success(result: RepairResult) -> tuple[Success, str]:
+    """The test of an episode and, if it is only a line drawn across the returns, a sentence that says so."""
+    if _knows_success(result):
+        return result.success, ""
+    line, reason = result.target, "the target"
+    if line is None:
+        line, reason = result.return_after.mean, "the returned policy's mean"
+    meaning = f"Here a failure is a return below {amount(line)}, {reason}."
+    return lambda episode: episode.total_reward >= line, meaning
+
+
+def _before_and_after(result: RepairResult) -> str:
+    stages = [("Before", result.before, result.return_before), ("After", result.after, result.return_after)]
+    rows = [
+        {"": name, **({"Success": rate} if _knows_success(result) else {}), "Mean return": mean}
+        for name, rate, mean in (stages if result.policy.fix else [("The old policy", *stages[0][1:])])
+    ]
+    kept = f"Of {result.kept.episodes} starts that worked before, {result.kept.successes} still do."
+    return page.table(rows) + page.paragraph(kept if result.kept.episodes else "")
+
+
+def _diagnosis(result: RepairResult, folder: Path) -> str:
+    if result.diagnosis is None:
+        return ""
+    caption = "Each real step, and what the old env and the twin predict for it from the step before."
+    lines, count = str(result.diagnosis).splitlines(), len(result.diagnosis.changes)
+    count += sum(len(change.rivals) for change in result.diagnosis.changes)
+    words = "".join(map(page.paragraph, [*lines[:count], " ".join(lines[count:])]))
+    return words + saved_image(traces_figure(result.diagnosis.traces), folder / "diagnosis", caption)
+
+
+def _fix(
+    result: RepairResult, runner: Runner, steps: list[Step], found: list[Region], folder: Path
+) -> list[str]:
+    statements, share = result.statements, result.changed_share
+    totals = {flag: sum(step.succeeded == flag for step in steps) for flag in (False, True)}
+    rows = []
+    for number in sorted({region.number for region in found if steps}):
+        own = {id(step): step for region in found if region.number == number for step in region.steps}
+        rows.append({"Rule": str(number)})
+        for flag, noun in ((False, "failures"), (True, "successes")):
+            if totals[flag]:
+                count = sum(step.succeeded == flag for step in own.values())
+                rows[-1][f"Applies in the old policy's {noun}"] = f"at {count:,} of {totals[flag]:,} steps"
+    return [
+        page.rules([each.words for each in statements], [each.clause or "" for each in statements]),
+        page.paragraph("" if share is None else f"It changes {share:.0%} of the steps."),
+        page.table(rows) if rows else "",
+        unless_it_fails(lambda: _examples(result, runner, found, folder))
+        if result.describer.is_relational
+        else "",
+    ]
+
+
+def _examples(result: RepairResult, runner: Runner, found: Sequence[Region], folder: Path) -> str:
+    """Relations have no axes to draw a region on, so show states that lie in it."""
+    key, describer = key_function(runner.env.observation_space), result.describer
+    # A fix with memory has no answer for one step alone.
+    fixed = None if result.policy.fix.has_memory else result.policy.detached()
+    shots: dict[Any, Any] = {}
+    for region in found if fixed else ():
+        distinct = {key(step.episode.observations[step.time]): step for step in reversed(region.steps)}
+        for state, (episode, time, _) in list(distinct.items())[: max(1, MOST_EXAMPLES // len(found))]:
+            with drawing(runner.env):
+                taken = film(runner, episode.seed, Replay(episode.actions), time or 1, time)
+            if key(taken.episode.observations[-1]) == state and len(shots) < MOST_EXAMPLES:
+                mask = episode.masks[time] if episode.masks else None
+                new = Actor(fixed, runner.env.action_space)(episode.observations[time], mask)
+                old, new = (show(describer.action_term(action)) for action in (episode.actions[time], new))
+                shots[state] = taken.frames[time], f"Rule {region.number}: {new}\nand not {old}"
+    return saved_image(
+        stills(list(shots.values())), folder / "rules", "Some states in which the rules apply."
+    )
+
+
+def _recovery(result: RepairResult, runner: Runner, folder: Path) -> str:
+    if not result.policy.fix:
+        return ""
+    points = [(0, result.before, result.return_before)]
+    stages = [stage for stage in result.history if stage[1].fix != result.policy.fix and stage[1].fix]
+    longest = max((len(episode) for episode, _ in result.old_episodes), default=STEPS_A_STAGE)
+    count = int(np.clip(STEPS_A_STAGE // max(longest, 1), *EPISODES_A_STAGE))
+    for steps, policy in stages[:: -(-len(stages) // MOST_STAGES) or 1]:
+        actor = Actor(policy, runner.env.action_space)
+        played = [runner.play(actor, start) for start in held_out_starts(0, count)]
+        wins = SuccessRate(sum(map(result.success, played)), count)
+        points.append((steps, wins, MeanReturn.of([episode.total_reward for episode in played])))
+    found_at = [steps for steps, policy in result.history if policy.fix == result.policy.fix]
+    points += [(steps, result.after, result.return_after) for steps in (*found_at[-1:], result.env_steps)]
+    caption = "The best policy so far against the steps that the repair had taken, with 95% intervals."
+    caption += f" The fixes on the way were scored afterwards, on {count} starts each." * bool(stages)
+    return saved_image(
+        _recovery_figure(result, sorted(points, key=lambda each: each[0])), folder / "recovery", caption
+    )
+
+
+def _recovery_figure(result: RepairResult, points: list[tuple[int, SuccessRate, MeanReturn]]) -> Figure:
+    panels = {"Mean return": ([(each.mean, each.low, each.high) for *_, each in points], result.target)}
+    if _knows_success(result):
+        panels = {
+            "Success": ([(each.rate, each.low, each.high) for _, each, _ in points], result.level)
+        } | panels
+    figure, grid = new_figure(1, len(panels), squeeze=False)
+    steps = [each[0] for each in points]
+    for axes, (name, (values, goal)) in zip(grid[0], panels.items(), strict=True):
+        centre, low, high = np.transpose(values)
+        axes.plot(steps, centre, "o-", drawstyle="steps-post", color=COLOURS[0])
+        axes.fill_between(steps, low, high, step="post", color=COLOURS[0], alpha=0.15, linewidth=0)
+        axes.vlines(steps[-1], low[-1], high[-1], color=COLOURS[0], alpha=0.4, linewidth=3)
+        axes.set(xlabel="Real env steps", ylabel=name)
+        if goal is not None and math.isfinite(goal):
+            axes.axhline(goal, color=COLOURS[-1], linestyle=":", label="goal")
+            axes.legend(frameon=False, loc="lower right")
+        if name == "Success":
+            axes.set_ylim(-0.02, 1.02)
+            axes.yaxis.set_major_formatter(PercentFormatter(1))
     return figure
 
 
-def _mended(result: RepairResult, runner: Runner) -> Mended | None:
-    if result.status not in ("repaired", "improved"):
-        return None
-    failures = [episode for episode, succeeded in result.old_episodes if not succeeded]
+def _animation(result: RepairResult, runner: Runner, success: Success, episodes: Judged, folder: Path) -> str:
+    """Both policies play live, since recorded actions soon go astray in an env with any noise."""
+    failed = sorted(
+        (episode for episode, succeeded in episodes if not succeeded), key=lambda each: each.total_reward
+    )
+    if not (result.policy.fix and failed):
+        return ""
     old, new = (Actor(policy, runner.env.action_space) for policy in (result.old_policy, result.policy))
-    for failure in failures[:STARTS_TRIED_FOR_THE_ANIMATION]:
-        episode = runner.play(new, failure.seed)
-        if result.success(episode):
-            whole = failure if failure.finished else runner.play(old, failure.seed)
-            return Mended(whole, episode.actions, "the repaired policy")
-    return None
+
+    def ending(episode: Episode) -> str:
+        if _knows_success(result):
+            return "succeeds" if success(episode) else "fails"
+        return f"return {amount(episode.total_reward)}"
+
+    def is_better(after: Episode, before: Episode) -> bool:
+        return (
+            success(after) > success(before)
+            if _knows_success(result)
+            else after.total_reward > before.total_reward
+        )
+
+    with drawing(runner.env):
+        # The middle failure first: the worst would flatter the fix.
+        middle = len(failed) // 2
+        for failure in (failed[middle:] + failed[:middle])[:STARTS_TRIED_FOR_THE_ANIMATION]:
+            if not is_better(rehearsal := runner.play(new, failure.seed), failure):
+                continue
+            stride = -(-max(len(failure), len(rehearsal)) // MOST_FRAMES)
+            before, after = (film(runner, failure.seed, actor, stride) for actor in (old, new))
+            if is_better(after.episode, before.episode):
+                key = key_function(runner.env.observation_space)
+                is_one = key(before.episode.observations[0]) == key(after.episode.observations[0])
+                caption = "A start that the fix helps" if is_one else "An episode each"
+                gif = side_by_side(runner.env, before, after, ending)
+                return saved_animation(
+                    gif, folder, f"{caption}, played by the old policy and by the repaired one."
+                )
+    return page.note("There is no animation: the fix did better from none of the starts that were tried.")
