@@ -25,6 +25,7 @@ from any_fix import (
 )
 from gymnasium import spaces
 from hypothesis import given
+from hypothesis import strategies as st
 from repair_worlds import Plane, blocks, lake, stacker, zigzag
 from sb3_contrib import QRDQN, MaskablePPO, RecurrentPPO
 from stable_baselines3 import DQN, PPO, SAC, TD3
@@ -213,6 +214,37 @@ def test_relational_rules_run_without_a_prover(text, tmp_path):
         expected = case.play()
         assert_same(play(exported(policy, tmp_path)(stacker), case), expected)
     assert any(action != stacker(seen) for seen, action in zip(observations, expected, strict=True))
+
+
+@st.composite
+def relational_bodies(draw, calls):
+    """Goals about X and Y, which have values already, and Z, which has none at first."""
+    block = st.sampled_from(["X", "Y", "Z", "_", "a"])
+    known = st.sampled_from(["X", "Y", "b"])
+    goal = st.one_of(
+        st.builds("on({},{},S)".format, block, block),
+        st.builds("stack({},{},S)".format, block, block),
+        st.builds("{}({},S)".format, st.sampled_from(["clear", "ontable", "putdown", *calls]), block),
+        st.builds("{} {} {}".format, known, st.sampled_from(["=", "\\=", "==", "\\=="]), known),
+    )
+    closed = goal.map(lambda text: text.replace("Z", "_"))
+    compound = st.one_of(
+        st.builds("\\+ ({}, {})".format, goal, goal), st.builds("({} ; {})".format, closed, closed)
+    )
+    return ", ".join(draw(st.lists(st.one_of(goal, compound, st.just("!")), min_size=1, max_size=3)))
+
+
+@examples(60)
+@given(helpers=st.tuples(*[relational_bodies([])] * 2), bodies=st.tuples(*[relational_bodies(["good"])] * 2))
+def test_generated_relational_rules_act_as_under_the_prover(tmp_path_factory, helpers, bodies):
+    text = f"""
+        good(X,S) :- on(X,Y,S), {helpers[0]}.
+        good(X,S) :- clear(X,S), ontable(Y,S), {helpers[1]}.
+        instead(S,stack(X,Y)) :- clear(X,S), clear(Y,S), {bodies[0]}.
+        instead(S,putdown(X)) :- on(X,Y,S), {bodies[1]}."""
+    policy = PatchedPolicy.from_prolog(text, stacker, env := blocks())
+    case = Case(policy, stacker, [env.reset(seed=seed)[0] for seed in range(15)], [None] * 15, None, ("", ""))
+    assert_same(play(exported(policy, tmp_path_factory.mktemp("fix"))(stacker), case), case.play())
 
 
 def _sides(observation):

@@ -35,6 +35,7 @@ MAX_LOOPS = 19
 """Python nests at most 20."""
 
 _SITUATION = literal(SITUATION)
+_EITHER = "$either "
 _COMPARISONS = {"<": "<", ">": ">", "=<": "<=", ">=": ">=", "=:=": "==", "=\\=": "!="}
 
 # How a predicate is called: each argument is the situation, is given, or is asked for.
@@ -88,7 +89,8 @@ class Program:
             for clause in self.rules[key]:
                 lines += [*comment(str(clause)), *_Body(self).rule(clause, modes, given)]
             self._callers.pop()
-            if len(self._callers) and (self.describer.is_relational or key[0] in self.features):
+            has_facts = self.describer.is_relational or key[0] in self.features
+            if self._callers and has_facts and key not in BUILT_IN and not key[0].startswith(_EITHER):
                 # A situation's facts add to the rules of their name.
                 head = (
                     Struct(key[0], tuple(Var(f"X{place}") for place in range(key[1]))) if key[1] else key[0]
@@ -228,7 +230,7 @@ class _Body:
         """A disjunction is a predicate of its own, with a rule for each side."""
         later = {*variables(Struct(",", tuple(others))), *self._values}
         shared = tuple(each for each in variables(goal) if each in later)
-        name = f"either {len(self._program.rules)}"
+        name = f"{_EITHER}{len(self._program.rules)}"
         head = Struct(name, shared) if shared else name
         sides = [tuple(unchain(side, ",")) for side in goal.args]
         if any("!" in side for side in sides):
