@@ -3,7 +3,7 @@
 import io
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from typing import Any, NamedTuple
 
 import gymnasium as gym
@@ -75,12 +75,26 @@ def drawing(env: gym.Env[Any, Any]) -> Iterator[None]:
     inner = env.unwrapped
     if "rgb_array" not in inner.metadata.get("render_modes", ()):
         raise NotImplementedError("the env has no rgb_array render mode.")
-    with working_backend() if hasattr(inner, "mujoco_renderer") else nullcontext():
+    with _mujoco_drawing(inner.mujoco_renderer) if hasattr(inner, "mujoco_renderer") else nullcontext():
         mode, inner.render_mode = inner.render_mode, "rgb_array"
         try:
             yield
         finally:
             inner.render_mode = mode
+
+
+@contextmanager
+def _mujoco_drawing(renderer: Any) -> Iterator[None]:
+    """Gymnasium's free camera stands still while the robot runs off, so use the model's tracking one."""
+    camera = renderer.camera_id
+    with working_backend():
+        if camera == -1:
+            with suppress(KeyError):
+                renderer.camera_id = renderer.model.camera("track").id
+        try:
+            yield
+        finally:
+            renderer.camera_id = camera
 
 
 def film(

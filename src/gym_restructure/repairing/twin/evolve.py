@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from gym_restructure.core.episodes import Episode
 from gym_restructure.fixes import ActionCorrection, Adjustment, Fix, ObservationCorrection, Steps, chain
 from gym_restructure.fixes.fix import Inner, Memories
+from gym_restructure.fixes.showing import shown
 from gym_restructure.repairing import constants
 from gym_restructure.repairing.log import Log
 from gym_restructure.repairing.models.cma import Cma
@@ -79,9 +80,8 @@ class _CorrectionsByRow(TransientFix):
     def apply(self, steps: Steps, memories: Memories, inner: Inner) -> tuple[Any, Memories]:
         components, space = steps.describer.components, steps.describer.actions
         gains, offsets, action_gains, action_offsets = self._vectors
-        actions = inner(
-            components.replaced(steps.observations, components.rows(steps.observations) * gains + offsets)
-        )
+        rows = components.rows(steps.observations)
+        actions = inner(shown(steps, rows * gains + offsets, rows))
         if space.is_continuous:
             actions = space.from_rows(space.rows(actions) * action_gains + action_offsets)
         return actions, memories

@@ -5,11 +5,11 @@ from typing import Any
 
 from gym_restructure.core.situations import Describer
 from gym_restructure.fixes import Fix
-from gym_restructure.fixes.fix import Statement
+from gym_restructure.fixes.wording import Phrase
 
 
 class TransientFix(Fix):
-    def statements(self, describer: Describer) -> list[Statement]:
+    def phrases(self, describer: Describer) -> list[Phrase]:
         return []
 
     @property
