@@ -30,8 +30,8 @@ _CASES = (
         "hopper-slippery",
         "All friction is halved.",
         change=partial(changes.scale_friction, factor=0.5),
-        # A contact takes the larger friction of its two geoms, and the foot's is above the floor's.
-        causes=(Cause("geom_friction[foot_geom]", 2.0, 1.0),),
+        # The value is the largest coefficient, the foot's.
+        causes=(Cause("geom_friction", 2.0, 1.0),),
     ),
     _hopper(
         "hopper-delay",
