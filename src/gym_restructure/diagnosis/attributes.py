@@ -91,7 +91,7 @@ def leaves(env: Env) -> dict[Path, Any]:
 
 
 def _leaves(value: Any, path: Path, seen: set[int]) -> Iterator[tuple[Path, Any]]:
-    library = type(value).__module__
+    library = getattr(type(value), "__module__", "")
     if isinstance(value, _MACHINERY) or callable(value):
         return
     if is_a(value, "MjData"):

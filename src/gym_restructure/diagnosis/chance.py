@@ -14,7 +14,7 @@ from gym_restructure.diagnosis.replay import Replay
 from gym_restructure.diagnosis.steps import Rows, evenly
 
 _ROWS, _DRAWS = 10, 48
-_PROBED_ROWS, _PROBED_DRAWS = 4, 6
+_PROBED_ROWS, _PROBED_DRAWS = 5, 8
 _BLOCK = 40
 """A disturbance may vary slowly, so steps count as independent only in blocks of this many."""
 _LEAST_GAIN = 0.75
@@ -68,7 +68,7 @@ class _Moments:
             np.median(effects.var(axis=0), axis=0).sum(),
             np.median(effects.mean(axis=0) ** 2, axis=0).sum(),
         )
-        return bool(scatter > max(shift, 0.5))
+        return bool(scatter > max(1.5 * shift, 0.5))
 
 
 def chance_knobs(replay: Replay, values: Values, errors: Floats, spreads: Floats) -> ChanceFit | None:
@@ -97,7 +97,11 @@ def chance_knobs(replay: Replay, values: Values, errors: Floats, spreads: Floats
             found, variances[knob] = trial, variance
     if cost(found) > (1 - _LEAST_GAIN) * start or found == values:
         return None
-    new = {replace(knob, has_slope=False): value for knob, value in found.items() if knob not in values}
+    new = {
+        replace(knob, has_slope=False, adds_chance=True): value
+        for knob, value in found.items()
+        if knob not in values
+    }
     return ChanceFit(new, variances)
 
 

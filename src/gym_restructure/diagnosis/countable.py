@@ -7,17 +7,18 @@ import numpy as np
 
 from gym_restructure.core.situations import Describer
 from gym_restructure.diagnosis.attributes import Floats
+from gym_restructure.diagnosis.contest import LEAST_NATS
 from gym_restructure.diagnosis.effects import EffectLearner, Flags
-from gym_restructure.diagnosis.findings import OUT_OF_TIME, Findings
+from gym_restructure.diagnosis.findings import MAX_CHANGES, OUT_OF_TIME, Findings
 from gym_restructure.diagnosis.interface import actuator_knobs
-from gym_restructure.diagnosis.knobs import Knob, Values
+from gym_restructure.diagnosis.knobs import Knob, Values, without
 from gym_restructure.diagnosis.matching import matching_knobs
 from gym_restructure.diagnosis.playback import Playback
-from gym_restructure.diagnosis.search import LEAST_NATS, MAX_CHANGES
 from gym_restructure.diagnosis.simulator import OutOfTimeError
-from gym_restructure.diagnosis.steps import Rows
+from gym_restructure.diagnosis.steps import Rows, evenly
 
-_MATCHING_DRAWS = 12
+_MATCHING_DRAWS = 24
+_SHORT_RULE = 6
 _ODDS_DRAWS = 64
 _ODDS_SITUATIONS = 60
 _ODDS_GRID = (-1.2, -0.6, -0.3, 0.3, 0.6, 1.2)
@@ -28,22 +29,26 @@ def diagnose_countable(playback: Playback, describer: Describer, previous: Findi
     playback.follow({})
     findings = Findings("matching each step", playback.predicted[:, :-1], playback.predicted[:, :-1])
     original = playback.differs(playback.predicted, playback.rows)
-    old_evidence = playback.evidence({})
+    learner = EffectLearner(steps, playback.evidence({}), describer, is_exact=True)
+    effects = learner.learn()
+    # Enough chance makes anything possible, so it is not called on where short rules say all.
+    length = sum(effect.condition.length for effect in effects if effect.condition)
+    are_enough = learner.is_complete(effects) and length <= max(_SHORT_RULE, original.sum())
+    playback.allows_new_chance = not are_enough
     try:
         _match(playback, original, findings, previous)
-        if playback.simulator.is_random and playback.followed.any():
+        if playback.is_random_with(findings.values) and playback.followed.any():
             _fit_odds(playback, findings)
     except OutOfTimeError:
         findings.caveats.append(OUT_OF_TIME)
     values = findings.values
     if values:
         playback.follow(values)
-        if all(knob.part == "simulator" for knob in values) and not findings.uncertain:
-            findings.symptoms = EffectLearner(steps, old_evidence, describer, is_exact=True).learn_all()
-    learner = EffectLearner(
-        steps, playback.evidence(values) if values else old_evidence, describer, is_exact=True
-    )
-    findings.effects = learner.learn()
+        if are_enough and all(knob.part == "simulator" for knob in values) and not findings.uncertain:
+            findings.symptoms = effects
+        learner = EffectLearner(steps, playback.evidence(values), describer, is_exact=True)
+        effects = learner.learn()
+    findings.effects = effects
     findings.twin = np.where(learner.left[:, None], playback.predicted[:, :-1], steps.outputs)
     findings.differs = bool(original.any() or values)
     findings.unexplained = findings.twin_error = float(min(learner.left.sum() / max(original.sum(), 1), 1))
@@ -64,7 +69,7 @@ def _knobs(playback: Playback) -> list[Knob]:
 def _match(playback: Playback, wrong: Flags, findings: Findings, previous: Findings | None) -> None:
     def mismatches(values: Values, rows: Rows) -> Flags:
         left = np.ones(len(rows), dtype=bool)
-        for draw in range(_MATCHING_DRAWS if playback.simulator.is_random else 1):
+        for draw in range(_MATCHING_DRAWS if playback.is_random_with(values) else 1):
             left[left] = playback.differs(playback.sample(values, rows[left], draw), rows[left])
         return left
 
@@ -86,7 +91,11 @@ def _match(playback: Playback, wrong: Flags, findings: Findings, previous: Findi
     while wrong.any() and len(findings.values) < MAX_CHANGES:
         found = matching_knobs(playback, findings.values, _knobs(playback), wrong, mismatches, recount)
         if found:
-            findings.values, findings.rivals[list(found[0])[-1]] = found[0], found[1:]
+            knob = next(iter(found))
+            findings.values, findings.rivals[knob] = (
+                findings.values | {knob: found[knob]},
+                without(found, knob),
+            )
         wrong = recount(findings.values)
         if not found:
             break
@@ -103,6 +112,11 @@ class _Odds:
             _ODDS_SITUATIONS
         )
         self._places, self.count = dict(places), sum(count for _, count in places)
+
+    def is_moved(self, values: Values, other: Values) -> bool:
+        rows = evenly(self._rows, _ODDS_SITUATIONS)
+        old, new = (self._playback.sample(each, rows) for each in (values, other))
+        return not np.array_equal(old, new, equal_nan=True)
 
     def cost(self, values: Values) -> float:
         playback = self._playback
@@ -131,15 +145,20 @@ def _fit_odds(playback: Playback, findings: Findings) -> None:
     for knob in _knobs(playback):
         if knob.part == "actuators" and knob.scale != "choice":
             continue
-        others = {each: value for each, value in values.items() if each != knob}
+        others = without(values, knob)
+        if knob not in values and not any(
+            odds.is_moved(values, values | {knob: value}) for value in knob.probes
+        ):
+            continue
         costs = {value: odds.cost(others | {knob: value}) for value in knob.probes}
         if knob.is_smooth and set(costs.values()) != {base}:
             costs |= {value: odds.cost(others | {knob: value}) for value in map(knob.value_at, _ODDS_GRID)}
         best, variance = min(costs, key=costs.__getitem__), 0.0
         if knob.is_smooth and costs[best] < base - margin / 2:
-            near = [knob.value_at(knob.position(best) + move) for move in np.linspace(-0.25, 0.25, 7)]
-            costs |= {value: odds.cost(others | {knob: value}) for value in near}
-            best = min(costs, key=costs.__getitem__)
+            for reach in (0.25, 0.08):
+                near = [knob.value_at(knob.position(best) + move) for move in np.linspace(-reach, reach, 6)]
+                costs |= {value: odds.cost(others | {knob: value}) for value in near}
+                best = min(costs, key=costs.__getitem__)
             variance = _variance(
                 np.array([knob.position(value) for value in costs]), np.array([*costs.values()])
             )
@@ -155,4 +174,4 @@ def _variance(positions: Floats, costs: Floats) -> float:
     """That of the posterior over the positions tried, widened for their spacing and for sampling."""
     weights = np.exp((costs.min() - costs) / 2)
     mean = np.average(positions, weights=weights)
-    return float(np.average((positions - mean) ** 2, weights=weights) + 0.04**2)
+    return float(np.average((positions - mean) ** 2, weights=weights) + 0.02**2)

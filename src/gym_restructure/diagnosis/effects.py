@@ -135,10 +135,9 @@ class EffectLearner:
             return []
         return effects
 
-    def learn_all(self) -> list[Effect]:
-        """As `learn`, but return nothing unless the effects explain every step."""
-        effects = self.learn()
-        return [] if self.left.any() or any(effect.chance < 1 for effect in effects) else effects
+    def is_complete(self, effects: list[Effect]) -> bool:
+        """Whether the effects that were learned explain every step, with no help from chance."""
+        return not self.left.any() and all(effect.chance == 1 for effect in effects)
 
     def _moves(self) -> Iterator[Effect]:
         evidence, steps = self._evidence, self._steps

@@ -9,9 +9,13 @@ from gym_restructure.diagnosis.attributes import Floats
 from gym_restructure.diagnosis.effects import Effect
 from gym_restructure.diagnosis.knobs import Knob
 from gym_restructure.diagnosis.residual import Residual
+from gym_restructure.diagnosis.starts import MovedStart
 
 NAMED_BELOW = 0.1
 """Knobs are named as the cause only if they leave at most this share of the error unexplained."""
+NEAR_NOISE = 3.0
+"""Errors up to this many times the noise floor are taken for little more than noise."""
+MAX_CHANGES = 6
 OUT_OF_TIME = "The search was stopped by max_seconds."
 
 
@@ -41,7 +45,7 @@ class Findings:
         values: The knobs that the twin has changed.
         are_named: Whether they explain enough to be called the cause. If not, they are only the closest fit.
         covariance: Of the positions of the knobs in `uncertain`.
-        rivals: For a knob, other hypotheses that the steps do not rule out.
+        rivals: For a knob, others that the steps do not rule out in its place, with their values.
         effects: Rules that the twin applies.
         symptoms: Rules that say what the knobs do, which the twin has no need of.
         differs: Whether the old env mispredicts the steps by more than noise would.
@@ -59,10 +63,11 @@ class Findings:
     are_named: bool = True
     uncertain: list[Knob] = field(default_factory=list)
     covariance: Floats = field(default_factory=lambda: np.zeros((0, 0)))
-    rivals: dict[Knob, list[dict[Knob, Any]]] = field(default_factory=dict)
+    rivals: dict[Knob, dict[Knob, Any]] = field(default_factory=dict)
     effects: list[Effect] = field(default_factory=list)
     symptoms: list[Effect] = field(default_factory=list)
     residual: Residual | None = None
+    starts: list[MovedStart] = field(default_factory=list)
     time_limit: tuple[int, int] | None = None
     sensor_noise: Floats | None = None
     differs: bool = False

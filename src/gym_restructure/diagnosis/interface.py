@@ -11,9 +11,10 @@ from gymnasium import Space, spaces
 from numpy.typing import NDArray
 
 from gym_restructure.diagnosis.attributes import Floats
-from gym_restructure.diagnosis.knobs import Knob, Values
+from gym_restructure.diagnosis.knobs import Knob, Values, as_literal
 
 MAX_DELAY = 12
+OBSERVATION_DELAY = "observation_delay"
 MAX_REWIRED_ACTIONS = 12
 """With more discrete actions than this, rules say which of them act as others."""
 
@@ -187,12 +188,20 @@ def _delay(index: int | None) -> Knob:
     return _actuator("delay", index, "comes {after} step{s} late", probes=probes, **limits)
 
 
+def observation_delay() -> Knob:
+    """It looks the same as late actions, but that rewards and endings come on time."""
+    sentence = "Observations come {after} step{s} late"
+    return replace(_delay(None), name=OBSERVATION_DELAY, sentence=sentence, is_stand_in=True)
+
+
 def _motor_knobs(index: int | None, reach: float) -> Iterator[Knob]:
     def shares(*values: float) -> tuple[float, ...]:
         return tuple(reach * value for value in values)
 
-    sized: dict[str, Any] = {"unit": reach, "low": 0.0}
-    yield _actuator("gain", index, "has {after:.3g} times its effect", before=1.0, probes=(0.5,))
+    # At their extremes these would all be a dead motor, which is a gain of 0.
+    band_size: dict[str, Any] = {"unit": reach, "low": 0.0, "high": 0.85 * reach}
+    sized: dict[str, Any] = {"unit": reach, "low": 0.02 * reach}
+    yield _actuator("gain", index, "has {after:.3g} times its effect", before=1.0, probes=(0.5, -1.0))
     yield _actuator("offset", index, "is offset by {after:.3g}", probes=shares(0.2), unit=reach)
     yield _delay(index)
     yield _actuator(
@@ -201,12 +210,12 @@ def _motor_knobs(index: int | None, reach: float) -> Iterator[Knob]:
         "lags, keeping {after:.2f} of its last value",
         probes=(0.3, 0.6, 0.85),
         low=0.0,
-        high=0.99,
+        high=0.97,
     )
     band = "has a dead band of {after:.3g}: smaller commands do nothing, and larger ones"
-    soft = _actuator("dead_band", index, f"{band} lose that much", probes=shares(0.1, 0.4), **sized)
+    soft = _actuator("dead_band", index, f"{band} lose that much", probes=shares(0.1, 0.4), **band_size)
     widths = shares(0.1, 0.2, 0.3, 0.45, 0.6, 0.8)
-    hard = _actuator("cutoff", index, f"{band} pass unchanged", probes=widths, scale="steps", **sized)
+    hard = _actuator("cutoff", index, f"{band} pass unchanged", probes=widths, scale="steps", **band_size)
     yield from (soft, replace(hard, name=soft.name, variant="cutoff"))
     yield _actuator(
         "saturation", index, "saturates at {after:.3g}", before=reach, probes=shares(0.3, 0.7), **sized
@@ -244,32 +253,37 @@ def _sensor_labels(space: Space[Any], names: Sequence[str]) -> Sequence[Any]:
     return range(len(names)) if isinstance(space, spaces.Box) else names
 
 
-def sensor_knobs(space: Space[Any], names: Sequence[str], spreads: dict[int, float]) -> list[Knob]:
-    """A bias and a scale for each component in `spreads`, which says how much it usually varies."""
+def sensor_knobs(
+    space: Space[Any], names: Sequence[str], spreads: dict[int, float], seen: Floats
+) -> list[Knob]:
+    """A bias and a scale for each component in `spreads`, which says how much it usually varies.
+
+    Args:
+        seen: How much each component varied in the real env.
+    """
+
+    def knob(field: str, index: int | None, sentence: str, **more: Any) -> Knob:
+        label = None if index is None else _sensor_labels(space, names)[index]
+        name = f"observation_{field}" + ("" if index is None else f"[{label}]")
+        subject = "Every observation" if index is None else f"Observation {as_literal(str(label))}"
+        return Knob(name, part="sensors", target=(field, index), sentence=f"{subject} {sentence}", **more)
+
     knobs = []
-    for index, spread in spreads.items():
-        label = _sensor_labels(space, names)[index]
-        subject = f"Observation {label}".replace("{", "{{").replace("}", "}}")
-        bias = Knob(
-            f"observation_bias[{label}]",
-            probes=tuple(spread * share for share in (0.3, -0.3, 1.2, -1.2)),
-            unit=spread,
-            part="sensors",
-            target=("bias", index),
-            sentence=f"{subject} is off by {{after:+.3g}}",
+    together: dict[int | None, float] = (
+        {None: min(spreads.values())} if len(spreads) == len(names) > 1 else {}
+    )
+    for index, spread in [*together.items(), *spreads.items()]:
+        probes = tuple(spread * share for share in (0.3, -0.3, 1.2, -1.2))
+        knobs.append(knob("bias", index, "is off by {after:+.3g}", probes=probes, unit=spread))
+        knobs.append(
+            knob("scale", index, "reads {after:.3g} times its value", before=1.0, probes=(1.3, 0.6, -1.0))
         )
-        scale = Knob(
-            f"observation_scale[{label}]",
-            before=1.0,
-            probes=(1.3, 0.6, -1.0),
-            part="sensors",
-            target=("scale", index),
-            sentence=f"{subject} reads {{after:.3g}} times its value",
-        )
-        knobs += [bias, scale]
+        if index is not None and seen[index] < 0.05 * spread:
+            stuck: dict[str, Any] = {"variant": "stuck", "before": 1.0, "probes": (0.0,), "scale": "choice"}
+            knobs.append(knob("scale", index, "is stuck", **stuck))
     return knobs
 
 
 def sensor_swap(space: Space[Any], names: Sequence[str], pair: tuple[int, int]) -> Knob:
     knob = _swap("observation_order", pair, _sensor_labels(space, names), "Observations")
-    return replace(knob, sentence=knob.sentence.replace("{", "{{").replace("}", "}}"))
+    return replace(knob, sentence=as_literal(knob.sentence))

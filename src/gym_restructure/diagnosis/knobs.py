@@ -38,6 +38,9 @@ class Knob:
         target: The field of `Actuators` or `Sensors` that it is, or acts like, and the index there.
         sentence: Says the change, given `before`, `after`, `ratio`, `difference` and the plural ending `s`.
         has_slope: Whether the mean of a step moves with it. If not, another method has fitted it.
+        is_integer: Whether the env holds it as an integer, whether or not it needs one.
+        adds_chance: Whether it changes how much a step varies.
+        is_stand_in: Whether it is tried in place of the knob with the same target, which it acts like.
         forms: The other variants.
     """
 
@@ -55,6 +58,9 @@ class Knob:
     target: tuple[str, Any] = field(default=("", None), compare=False)
     sentence: str = field(default="", compare=False)
     has_slope: bool = field(default=True, compare=False)
+    is_integer: bool = field(default=False, compare=False)
+    adds_chance: bool = field(default=False, compare=False)
+    is_stand_in: bool = field(default=False, compare=False)
     forms: tuple["Knob", ...] = field(default=(), compare=False)
 
     def __repr__(self) -> str:
@@ -78,12 +84,42 @@ class Knob:
         value = min(max(float(value), self.low), self.high)
         return round(value) if self.scale == "whole" else value
 
+    def is_absurd(self, value: Any) -> bool:
+        """Whether a fit ran to the end of the range searched, as it does in place of some other change."""
+        return (
+            self.scale == "log"
+            and abs(self.position(value)) > 0.999 * math.log(WIDEST_FACTOR)
+            and value / self.before > 1
+        )
+
+    def along(self, probe: float, share: float) -> Any:
+        """The value whose effect is `share` times that of `probe`.
+
+        An effect may go with a number, as damping's does, or with its inverse, as a mass's does. The nearer
+        guess is the safer.
+        """
+        if self.scale != "log":
+            return self.value_at(share * self.position(probe))
+        ratio = probe / self.before
+        guesses = [(1 + share * (ratio**power - 1), power) for power in (1, -1)]
+        positions = [power * math.log(guess) for guess, power in guesses if guess > 0]
+        return self.value_at(min([*positions, share * self.position(probe)], key=abs))
+
     def where(self, condition: "Condition | None") -> "Knob":
         return replace(self, condition=condition, forms=tuple(form.where(condition) for form in self.forms))
 
 
 Values = Mapping[Knob, Any]
 """A hypothesis: the knobs that have changed, and their new values."""
+
+
+def as_literal(text: str) -> str:
+    """Make a name safe to put in a knob's sentence."""
+    return text.replace("{", "{{").replace("}", "}}")
+
+
+def without(values: Mapping[Knob, Any], *knobs: Knob) -> dict[Knob, Any]:
+    return {knob: value for knob, value in values.items() if knob not in knobs}
 
 
 def number_knob(name: str, before: float, setter: Setter, *, whole: bool = False, **more: Any) -> Knob:

@@ -10,7 +10,7 @@ import mujoco
 import numpy as np
 
 from gym_restructure.diagnosis.attributes import Env
-from gym_restructure.diagnosis.knobs import Knob, Undo
+from gym_restructure.diagnosis.knobs import Knob, Undo, as_literal
 
 _FACTOR = "{ratio:.3g} times"
 
@@ -40,7 +40,9 @@ class _Fields:
             _assign(core, name, new)
         derived = {name: getattr(core.model, name).copy() for name in _DERIVED if self.recompute}
         if self.recompute:
-            mujoco.mj_setConst(core.model, mujoco.MjData(core.model))
+            mujoco.mj_setConst(
+                core.model, core.data
+            )  # This spoils the state, which a reset or a load follows.
 
         def undo() -> None:
             for (name, _), array in zip(self.entries, old, strict=True):
@@ -88,7 +90,7 @@ def _with_forms(*forms: Knob) -> Knob:
         for form in forms
         if isinstance(form.setter, _Fields)
     ]
-    return replace(forms[0], forms=(*forms[1:], *recomputed))
+    return replace(recomputed[0], forms=(*recomputed[1:], *forms))
 
 
 def _mass(name: str, before: float, bodies: Any, subject: str) -> Knob:
@@ -103,7 +105,7 @@ def _label(element: Any) -> str:
 
 
 def _in_words(element: Any) -> str:
-    return _label(element).replace("{", "{{").replace("}", "}}")
+    return as_literal(_label(element))
 
 
 def _body_knobs(model: Any) -> Iterator[Knob]:
@@ -145,7 +147,7 @@ def _joint_knobs(model: Any) -> Iterator[Knob]:
     joints = [
         joint
         for joint in range(model.njnt)
-        if model.jnt_type[joint] in (mujoco.mjtJoint.mjJNT_HINGE, mujoco.mjtJoint.mjJNT_SLIDE)
+        if int(model.jnt_type[joint]) in (int(mujoco.mjtJoint.mjJNT_HINGE), int(mujoco.mjtJoint.mjJNT_SLIDE))
         if joint in driven
         or model.body_parentid[model.jnt_bodyid[joint]] != 0
         or model.dof_damping[model.jnt_dofadr[joint]] > 0
@@ -180,7 +182,7 @@ def _motor_knobs(model: Any, actions_are_controls: bool) -> Iterator[Knob]:
     motors = [motor for motor in range(model.nu) if model.actuator_gear[motor, 0]]
     groups = [("actuator_gear", motors, 1.0, "Every motor")] if len(motors) > 1 else []
     for motor in motors:
-        on_joint = model.actuator_trntype[motor] == mujoco.mjtTrn.mjTRN_JOINT
+        on_joint = int(model.actuator_trntype[motor]) == int(mujoco.mjtTrn.mjTRN_JOINT)
         named = model.actuator(motor)
         named = model.joint(model.actuator_trnid[motor, 0]) if on_joint and not named.name else named
         gear = float(model.actuator_gear[motor, 0])
@@ -193,7 +195,7 @@ def _motor_knobs(model: Any, actions_are_controls: bool) -> Iterator[Knob]:
             index = members[0] if len(members) == 1 < model.nu else None
             gain = "action_gain" + ("" if index is None else f"[{index}]")
             knob = _scaled(gain, 1.0, entries, f"{sentence}, as if {name} were scaled")
-            knob = replace(knob, variant="gear", scale="linear", target=("gain", index))
+            knob = replace(knob, variant="gear", scale="linear", target=("gain", index), is_stand_in=True)
         yield knob
 
 

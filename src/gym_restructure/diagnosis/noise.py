@@ -11,14 +11,29 @@ from gym_restructure.diagnosis.steps import Steps, evenly
 
 RESOLUTION = 1e-5
 """Errors below this share of an output's size are put down to rounding."""
+OUTLIER = 6.0
+"""A step is mispredicted if an error is this many times the noise floor."""
+AT_FLOOR = 1.35
+"""Errors whose scale is within this factor of the floor are noise."""
+SOME_ERROR = 2.0
+"""A smaller `excess` may be an error in the estimate of the floor."""
 _DRAWS = 4
 _TRIAL_ROWS = 100
-_RANDOM_DRAWS = 10
 
 
 def spread(values: Floats) -> Floats:
     """Each column's standard deviation, if it is normal, by the median absolute deviation."""
     return 1.4826 * np.nanmedian(np.abs(values - np.nanmedian(values, axis=0)), axis=0)
+
+
+def excess(errors: Floats, reference: Floats, spreads: Floats) -> float:
+    """The mean squared error beyond the noise floor, in units of that floor, summed over the outputs.
+
+    Each output's errors are capped near the largest in `reference`, so that no single step decides.
+    """
+    squares, known = (np.nan_to_num(each / spreads, nan=1e15) ** 2 for each in (errors, reference))
+    cap = np.clip(np.quantile(known, 0.97, axis=0), OUTLIER**2, 1e18)
+    return float(np.maximum(np.minimum(squares, cap).mean(axis=0) - AT_FLOOR**2, 0).sum())
 
 
 def sensor_noise(errors: Floats, steps: Steps) -> tuple[Floats, float]:
@@ -49,11 +64,13 @@ class Floor(NamedTuple):
     Attributes:
         sensors: The standard deviation of each sensor's noise.
         spreads: That of each output's error at each step, were the hypothesis true.
+        errors: A sample of such errors, which shows how often noise alone gives outliers.
         endings: The share of the draws in which the simulator ended the episode at each step.
     """
 
     sensors: Floats
     spreads: Floats
+    errors: Floats
     endings: Floats
 
 
@@ -68,6 +85,7 @@ def noise_floor(replay: Replay, values: Values, errors: Floats, own_error: Float
     size = np.nan_to_num(np.sqrt(np.mean(replay.outputs**2, axis=0)))
     least = np.hypot(RESOLUTION * np.where(size > 0, size, 1), own_error)
     sensors, usual = sensor_noise(errors, steps)
+    sensors[(steps.after % 1 == 0).all(axis=0)] = 0
     rng = np.random.default_rng(replay.seed)
     predicted = replay.sample(values, replay.rows)
     if (sensors > 2 * usual).any() and usual > 0:
@@ -79,22 +97,29 @@ def noise_floor(replay: Replay, values: Values, errors: Floats, own_error: Float
             spread(errors[:, :-1]) > 2.5 * passed_on, sensors, np.minimum(sensors, 1.5 * usual)
         )
     # The draws differ from those of the prediction, lest its error and its weight be related.
-    draws = range(replay.draws, replay.draws + (_RANDOM_DRAWS if is_random else _DRAWS))
+    draws = range(replay.draws, replay.draws + replay.draws * is_random + _DRAWS + 1)
     samples = np.array(
         [
             replay.sample(values, replay.rows, draw, noise=sensors * rng.standard_normal(steps.before.shape))
             for draw in draws
         ]
     )
+    (spare,), samples = np.split(samples, [1])
+    centre = np.nanmean(samples, axis=0) if is_random else predicted
     if is_random:
         variance = np.nanvar(samples, axis=0, ddof=1)[:, :-1] * (1 + 1 / replay.draws)
     else:
         variance = np.nanmean((samples - predicted) ** 2, axis=0)[:, :-1]
-    variance = np.nan_to_num(variance)
+    variance = np.nan_to_num(variance, posinf=0)
     # A few draws may all happen to fall close, above all for a count or a flag.
     is_whole = (np.nan_to_num(replay.outputs) % 1 == 0).all(axis=0)
     is_whole[-1] &= np.ptp(replay.outputs[:, -1]) > 0
     common, low = np.quantile(variance, [0.4, 0.05], axis=0)
     variance = np.maximum(variance, np.where(is_whole, common + 0.25, low) if is_random else common)
     spreads = np.sqrt(variance + np.append(sensors, 0) ** 2 + least**2)
-    return Floor(sensors, spreads, np.nanmean([predicted[:, -1], *samples[:, :, -1]], axis=0))
+    return Floor(
+        sensors,
+        spreads,
+        np.nan_to_num(spare - centre)[:, :-1],
+        np.nanmean([predicted[:, -1], *samples[:, :, -1]], axis=0),
+    )

@@ -122,7 +122,7 @@ def _elements(
             # A number written as an integer may well be a real one. Trying a fraction tells.
             trials = [knob.value_at(0.0137), knob.value_at(-0.0137)] if knob.is_smooth else knob.probes
             if any(runs(knob, trial) for trial in trials):
-                yield knob
+                yield dataclasses.replace(knob, is_integer=kind in "iu")
                 break
 
 
@@ -158,7 +158,8 @@ def _constructed(kind: type, arguments: Mapping[str, Any]) -> dict[str, Any] | N
     return {
         name: repr(value) if isinstance(value, gym.Space) else fingerprint(value)
         for name, value in held.items()
-        if not name.startswith("_ezpickle") and not type(value).__module__.startswith("mujoco")
+        if not name.startswith("_ezpickle")
+        and not getattr(type(value), "__module__", "").startswith("mujoco")
         if name != "mujoco_renderer"
     }
 

@@ -37,8 +37,14 @@ class Playback(Replay):
 
     def __init__(self, simulator: Simulator, steps: Steps, seed: int, sees_state: bool) -> None:
         super().__init__(simulator, steps, seed)
-        self.sees_state = sees_state
+        self.sees_state, self.allows_new_chance = sees_state, True
         self.real = np.column_stack([self.outputs, steps.terminated])
+
+    def is_random_with(self, values: Values) -> bool:
+        """A knob may give a say to random numbers that the old env draws and ignores."""
+        simulator = self.simulator
+        may_be = self.allows_new_chance and simulator.draws_numbers
+        return simulator.is_random or (may_be and any(knob.setter for knob in values))
 
     def start(self, values: Values, row: int) -> Snapshot:
         return self._carried[row][0]
@@ -51,7 +57,7 @@ class Playback(Replay):
         self.followed = np.zeros(len(steps), dtype=bool)
         self.predicted = self.real.copy()
         self.reward_noise = REWARD_TOLERANCE * (1 + np.abs(np.nan_to_num(steps.rewards)))
-        obeys_seeds = True
+        self.is_random, obeys_seeds = self.is_random_with(values), True
         for number, (run, rows) in enumerate(steps.each_run()):
             seed = self.seed + number if run.episode.seed is None else int(run.episode.seed)
             first = simulator.tune(values, seed)
@@ -90,7 +96,7 @@ class Playback(Replay):
     def _most_like(self, start: Snapshot, action: Any, row: int) -> Floats:
         """Step until the outcome is the real one, and leave the simulator there if it ever is."""
         real = self.real[row]
-        if not self.simulator.is_random:
+        if not self.is_random:
             return self._step(start, action, row, 0)
         key = self.steps.before[row].tobytes() + np.asarray(action).tobytes() + real.tobytes()
         is_hopeless = key in self._impossible or len(self._impossible) > _OFTEN

@@ -8,16 +8,18 @@ from gymnasium import spaces
 
 from gym_restructure.diagnosis.attributes import Floats
 from gym_restructure.diagnosis.conditions import Condition
-from gym_restructure.diagnosis.interface import Actuators, Sensors
+from gym_restructure.diagnosis.interface import OBSERVATION_DELAY, Actuators, Sensors
 from gym_restructure.diagnosis.knobs import Values
 from gym_restructure.diagnosis.simulator import Simulator, as_action
 from gym_restructure.diagnosis.state import Snapshot
-from gym_restructure.diagnosis.steps import Rows, Steps
+from gym_restructure.diagnosis.steps import Rows, Run, Steps
 
-RANDOM_DRAWS = 6
-"""A random simulator's prediction is the mean of this many steps."""
+_DRAWS, _ENGINE_DRAWS = 24, 6
+"""A random simulator's prediction is the mean of this many steps: the fewer if its state is large."""
+_SMALL_STATE = 16
 _REMEMBERED_NUMBERS = 2_000_000
 _CLIPPED_DOUBT = 0.3
+_CONTACT_MARGIN = 8
 
 
 def _key(values: Values, part: str) -> frozenset[Any]:
@@ -29,6 +31,7 @@ class Replay:
 
     Attributes:
         endings: Whether the simulator ended the episode at each step, when it last followed the log.
+        touching: Whether a Box2D body was then in contact with anything.
     """
 
     def __init__(self, simulator: Simulator, steps: Steps, seed: int) -> None:
@@ -44,7 +47,14 @@ class Replay:
 
     @property
     def draws(self) -> int:
-        return RANDOM_DRAWS if self.is_random else 1
+        if not self.is_random:
+            return 1
+        return _DRAWS if sum(self.simulator.layout.sizes) <= _SMALL_STATE else _ENGINE_DRAWS
+
+    @property
+    def quick_draws(self) -> int:
+        """As many as it takes to see what a knob does, when both sides have the same random numbers."""
+        return max(self.draws // 4, 1)
 
     def holds(self, condition: Condition) -> Any:
         if condition not in self._holds:
@@ -87,7 +97,7 @@ class Replay:
         actions = self.executed(values)
         regime = {row: active for active, rows in self._regimes(values, self.rows) for row in rows.tolist()}
         self._carried, self._predictions, self._starts = [], {}, {}
-        self.endings = np.zeros(len(steps), dtype=bool)
+        self.endings, self.touching = np.zeros((2, len(steps)), dtype=bool)
         for number, (run, rows) in enumerate(steps.each_run()):
             seed = self.seed + number if run.episode.seed is None else int(run.episode.seed)
             active = regime[rows[0]]
@@ -103,12 +113,25 @@ class Replay:
                 self._predictions[self._identity(active), row, np.asarray(actions[row]).tobytes(), 0] = (
                     outputs
                 )
-                self.endings[row] = outputs[-1] == 1
+                self.endings[row], self.touching[row] = outputs[-1] == 1, simulator.state.is_touching()
                 if np.isfinite(outputs).all() and not self.endings[row]:
                     snapshot, shown = simulator.state.save(), outputs[:-2]
                 elif row != rows[-1]:
                     simulator.tune(active, seed)
         return self.errors(values, self.rows)
+
+    def before_contacts(self) -> list[Run]:
+        """The runs, each cut short at its first contact.
+
+        Box2D keeps the impulses of contacts where they cannot be set, and its terrain is seldom observed.
+        """
+        runs = []
+        self.follow({})
+        for run, rows in self.steps.each_run():
+            touches = np.flatnonzero(self.touching[rows])
+            free = max(touches[0] - _CONTACT_MARGIN, 0) if len(touches) else len(rows)
+            runs += [run._replace(last=run.first + int(free))] if free else []
+        return runs
 
     def start(self, values: Values, row: int) -> Snapshot:
         """The state that a row starts from, given what `values` say of the sensors."""
@@ -170,6 +193,12 @@ class Replay:
         actions = self.executed(values) if actions is None else actions
         samples = [self.sample(values, rows, draw, actions) for draw in range(min(draws or 99, self.draws))]
         real = self.outputs[rows]
+        if late := sum(value for knob, value in values.items() if knob.name == OBSERVATION_DELAY):
+            # The step that a late observation shows was paid for earlier.
+            is_logged = (rows >= late) & (
+                self.steps.times[(rows - late) % len(self.rows)] == self.steps.times[rows] - late
+            )
+            real[:, -1] = np.where(is_logged, self.steps.rewards[(rows - late) % len(self.rows)], np.nan)
         return np.where(np.isnan(real), 0.0, real - np.mean(samples, axis=0)[:, :-1])
 
     def action_slopes(self, values: Values, rows: Rows, draws: int) -> Floats:

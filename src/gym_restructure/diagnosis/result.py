@@ -8,9 +8,10 @@ import numpy as np
 from gym_restructure.diagnosis.conditions import Condition
 from gym_restructure.diagnosis.effects import Effect
 from gym_restructure.diagnosis.exploration import Explorer
-from gym_restructure.diagnosis.findings import NAMED_BELOW, Findings, Traces
+from gym_restructure.diagnosis.findings import NAMED_BELOW, NEAR_NOISE, Findings, Traces
 from gym_restructure.diagnosis.interface import Actuators, Sensors
 from gym_restructure.diagnosis.knobs import Knob
+from gym_restructure.diagnosis.starts import MovedStart
 from gym_restructure.diagnosis.study import Study
 from gym_restructure.diagnosis.twin import Twin, TwinPlan
 
@@ -93,12 +94,7 @@ def _knob_changes(findings: Findings) -> list[Change]:
         if knob in margins:
             low, high = sorted(knob.value_at(knob.position(after) + sign * margins[knob]) for sign in (-1, 1))
             interval = low, high
-        rivals = tuple(
-            _knob_change(other, value)
-            for rival in findings.rivals.get(knob, ())
-            for other, value in rival.items()
-            if other not in findings.values
-        )
+        rivals = tuple(_knob_change(*rival) for rival in findings.rivals.get(knob, {}).items())
         changes.append(replace(_knob_change(knob, after, interval), rivals=rivals))
     return changes
 
@@ -107,6 +103,15 @@ def _effect_change(effect: Effect) -> Change:
     after = True if effect.value is None else effect.value
     words = f"{effect} (seen in {effect.support:,} step{'s' * (effect.support != 1)})."
     return Change(effect.kind, False if effect.value is None else None, after, effect.condition, words=words)
+
+
+def _start_change(start: MovedStart, name: str) -> Change:
+    words = f"Episodes start with {name} around {start.after:.3g}, not {start.before:.3g}"
+    if not 0.5 < start.stretch < 2:
+        words += f", and {start.stretch:.2g} times as widely spread"
+    else:
+        words += ", unless that sensor is off by the difference"
+    return Change(f"start[{name}]", start.before, start.after, words=f"{words}.")
 
 
 class Diagnosis:
@@ -120,7 +125,8 @@ class Diagnosis:
         twin_error: The share that the twin leaves, with `closest` and its learned residual.
         trusted: Whether the twin predicts the steps seen well enough to stand in for the env.
         wants: What would make the diagnosis surer: None, "steps", or "exploration" by `explorer`.
-        actuators: The named changes to actions that hold everywhere, as arrays. A gear counts as a gain.
+        actuators: The named changes to actions that hold everywhere, as arrays. A gear counts as a gain,
+            and late observations as late actions, since the same fix serves.
         sensors: The same for observations.
         effects: The changes that are rules, and not knobs.
         traces: Each step as it was, and as the old env and the twin predict it.
@@ -140,6 +146,7 @@ class Diagnosis:
         self.closest = [] if findings.are_named else knobs
         self.effects = list(findings.effects)
         self.changes = [*(knobs if findings.are_named else ()), *map(_effect_change, findings.effects)]
+        self.changes += [_start_change(start, traces.names[start.channel]) for start in findings.starts]
         if findings.time_limit:
             words = "Episodes are now cut off after {1:,} steps, not {0:,}.".format(*findings.time_limit)
             self.changes.append(Change("max_episode_steps", *findings.time_limit, words=words))
@@ -204,7 +211,7 @@ class Diagnosis:
             lines.append(
                 f"With a learned correction, the twin leaves {_percent(self.twin_error)} of the error."
             )
-        if self.differs and findings.over_noise > 3:
+        if self.differs and findings.over_noise > NEAR_NOISE:
             lines.append(
                 f"What is left is up to {findings.over_noise:,.0f} times the noise, so there is more to it."
             )

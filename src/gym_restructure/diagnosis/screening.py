@@ -9,14 +9,20 @@ from gymnasium import spaces
 
 from gym_restructure.diagnosis.attributes import Floats
 from gym_restructure.diagnosis.fitting import Fit, Objective
-from gym_restructure.diagnosis.interface import Sensors, actuator_knobs, sensor_knobs, sensor_swap
+from gym_restructure.diagnosis.interface import (
+    Sensors,
+    actuator_knobs,
+    observation_delay,
+    sensor_knobs,
+    sensor_swap,
+)
 from gym_restructure.diagnosis.knobs import Knob, Values
 from gym_restructure.diagnosis.replay import Replay
 from gym_restructure.diagnosis.steps import Rows, evenly
 
-QUICK_DRAWS = 2
 _SENSOR_ROWS = 16
 _SWAPS_TRIED = 3
+_FEW_MOTORS = 6
 _MAX_SWAPPED_SENSORS = 64
 
 
@@ -24,7 +30,10 @@ def all_knobs(replay: Replay) -> list[Knob]:
     simulator, steps = replay.simulator, replay.steps
     observer = simulator.placer.observer
     spreads = np.maximum(steps.before.std(axis=0), simulator.free_observations.std(axis=0))
-    sensors = [index for index, is_integer in enumerate(simulator.components.is_integer) if not is_integer]
+    # A count or a flag is not biased or scaled by a little.
+    sensors = np.flatnonzero(
+        (steps.before % 1 != 0).any(axis=0) | (simulator.free_observations % 1 != 0).any(axis=0)
+    ).tolist()
     if len(sensors) > _MAX_SWAPPED_SENSORS and simulator.set_state is None:
         # Of so many sensors most are derived, and a fault in those shows plainly in their own errors.
         errors = np.abs(np.median(replay.errors({}, replay.rows, 1)[:, :-1], axis=0)) / (spreads + 1e-12)
@@ -34,7 +43,10 @@ def all_knobs(replay: Replay) -> list[Knob]:
     return [
         *simulator.knobs,
         *actuator_knobs(simulator.action_space, steps.history),
-        *sensor_knobs(simulator.observation_space, simulator.components.names, sized),
+        observation_delay(),
+        *sensor_knobs(
+            simulator.observation_space, simulator.components.names, sized, steps.before.std(axis=0)
+        ),
     ]
 
 
@@ -68,15 +80,16 @@ class _Ranking:
 
     def __init__(self, objective: Objective, values: Values, rows: Rows) -> None:
         self.objective, self.values, self.rows = objective, values, rows
+        self.draws = objective.replay.quick_draws
         self.base = objective.residuals(values, rows)
-        self.quick = objective.residuals(values, rows, QUICK_DRAWS)
+        self.quick = objective.residuals(values, rows, self.draws)
         self.known = objective.slopes(
-            values, [knob for knob in values if knob.is_smooth and knob.has_slope], rows, QUICK_DRAWS
+            values, [knob for knob in values if knob.is_smooth and knob.has_slope], rows, self.draws
         )
         self.cost = objective.costs(self.base).sum()
 
     def simulated(self, knob: Knob, value: Any) -> Floats:
-        return self.objective.residuals({**self.values, knob: value}, self.rows, QUICK_DRAWS) - self.quick
+        return self.objective.residuals({**self.values, knob: value}, self.rows, self.draws) - self.quick
 
     def best(self, knob: Knob, value: Any, effect: Floats) -> Fit:
         """The fit's cost is the change in cost for each row."""
@@ -86,33 +99,37 @@ class _Ranking:
         if slopes.shape[-1]:
             start = self.base if knob.is_smooth else self.base + effect
             move = objective.solve(start, slopes)
-            along = knob.value_at(move[-1] * knob.position(value)) if knob.is_smooth else value
+            along = knob.along(value, float(move[-1])) if knob.is_smooth else value
             fits.append((along, start + slopes @ move))
         costs = [objective.costs(residuals).sum() for _, residuals in fits]
         return Fit({knob: fits[int(np.argmin(costs))][0]}, float(min(costs) - self.cost) / len(self.rows))
 
 
-def ranked(objective: Objective, values: Values, knobs: Sequence[Knob], rows: Rows) -> list[Fit]:
+def ranked(
+    objective: Objective, values: Values, knobs: Sequence[Knob], rows: Rows, thorough: bool
+) -> list[Fit]:
     """Each knob that has any effect on `rows`, with a first guess at its value, the most promising first."""
     replay = objective.replay
     ranking = _Ranking(objective, values, rows)
     # Sensors have many probes, and a fault in one shows at nearly every step.
     brief = _Ranking(objective, values, evenly(rows, _SENSOR_ROWS))
     is_box = isinstance(replay.steps.action_space, spaces.Box)
+    is_few = is_box and np.size(replay.steps.actions[0]) <= _FEW_MOTORS
     if is_box:
         # A step is nearly linear in its action, so one set of slopes serves every fault of the actuators.
-        slopes = replay.action_slopes(values, rows, QUICK_DRAWS) / objective.spreads[rows, :, None]
+        slopes = replay.action_slopes(values, rows, replay.quick_draws) / objective.spreads[rows, :, None]
         slopes[np.isnan(replay.outputs[rows])] = 0
         executed = replay.executed(values)[rows]
     found = []
     for knob in [*knobs, *_likely_swaps(replay, values)]:
-        # A gear is tried later, as a form of the gain that it equals.
-        if knob in values or (knob.part == "simulator" and knob.target[0]):
+        if knob in values or (knob.is_stand_in and knob.part != "simulator"):
             continue
         replay.simulator.check_time()
         scorer, fits = brief if knob.part == "sensors" else ranking, []
         for value in knob.probes:
-            if is_box and knob.part == "actuators":
+            # A swap moves actions furthest, where slopes tell least.
+            is_simulated = is_few and (thorough or knob.scale == "choice")
+            if is_box and knob.part == "actuators" and not is_simulated:
                 effect = np.einsum(
                     "roa,ra->ro", slopes, executed - replay.executed({**values, knob: value})[rows]
                 )

@@ -36,6 +36,7 @@ class HiddenState:
 
     Attributes:
         slots: Their positions in the state's vector.
+        is_unobserved: Whether the observation fails to show any of them exactly.
     """
 
     def __init__(self, simulator: Simulator) -> None:
@@ -51,6 +52,9 @@ class HiddenState:
         self.slots = np.array(
             [slot for slot in varies[: 4 * MAX_HIDDEN_NUMBERS] if self._matters(slot)], dtype=np.int64
         )
+        observer = simulator.placer.observer
+        observed = {*observer.slots.tolist(), *(slot for slot, _, _ in observer.angles)}
+        self.is_unobserved = simulator.set_state is None and not observed.issuperset(self.slots.tolist())
         self._pools: dict[bool, tuple[Floats, list[Snapshot]]] = {}
 
     def _matters(self, slot: int) -> bool:
@@ -64,7 +68,7 @@ class HiddenState:
                 rollout(simulator, each, actions)
                 for each in (start, simulator.layout.with_vector(start, vector, moved))
             )
-            if not np.allclose(one, other, rtol=0, atol=1e-7, equal_nan=True):
+            if not np.allclose(one, other, rtol=0, atol=1e-4 * np.abs(one).max(), equal_nan=True):
                 return True
         return False
 

@@ -58,15 +58,14 @@ class Simulator:
         self.blueprint = blueprint
         self.observation_space, self.action_space = blueprint.observation_space, blueprint.action_space
         self.components = Components(self.observation_space)
-        self.env = blueprint.build()
+        self._build()
         self.set_state = set_state
         self.steps = 0
         self.watchdog = Watchdog()
         self._user_knobs = user_knobs(knobs or {})
-        self._tuner = Tuner(self.env)
         self._tuned: Values = {}
+        self._refused: set[Any] = set()
         self._endless: set[Knob] = set()
-        self._read_mask = mask_reader(self.env)
         self._model = getattr(self.env.unwrapped, "model", None)
         self.free: list[Episode] = []
 
@@ -196,18 +195,27 @@ class Simulator:
     def tune(self, values: Values, seed: int = 0) -> Any:
         """Set the knobs and reset, since some act only then. Return None if the env refuses the values."""
         self._tuned = values
+        if not self._endless.isdisjoint(values) or (key := frozenset(values.items())) in self._refused:
+            self._tuner.set({})
+            self.reset(seed)
+            return None
         try:
-            if self._endless.isdisjoint(values):
-                with self.watchdog:
-                    self._tuner.set(values)
-                return self.reset(seed)
+            with self.watchdog:
+                self._tuner.set(values)
+            return self.reset(seed)
         except StuckError:
             self._pass_over()
         except Exception:
-            pass
-        self._tuner.set({})
+            self._refused.add(key)
+        # A reset that failed halfway may have left the env beyond repair.
+        self._build()
         self.reset(seed)
+        self.state = StateAccess(self.env, self.layout)
         return None
+
+    def _build(self) -> None:
+        self.env = self.blueprint.build()
+        self._tuner, self._read_mask = Tuner(self.env), mask_reader(self.env)
 
     def _pass_over(self) -> None:
         """Never try again the knob that was last added, which made the env loop for ever."""
@@ -298,9 +306,10 @@ class Simulator:
             from gym_restructure.diagnosis.mujoco_model import model_knobs
 
             self.tune({})
-            action, core = self.free[0].actions[0], self.env.unwrapped
+            action = self.free[0].actions[0]
             self.step_from(None, action)
-            found += model_knobs(self._model, np.array_equal(core.data.ctrl, action))  # type: ignore[attr-defined]
+            are_controls = np.array_equal(self.env.get_wrapper_attr("data").ctrl, action)
+            found += model_knobs(untouched.get_wrapper_attr("model"), are_controls)
         return list(dict.fromkeys([*self._user_knobs, *found]))
 
 

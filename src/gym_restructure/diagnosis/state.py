@@ -104,6 +104,14 @@ class StateAccess:
 
             self._place_bodies = mj_kinematics
 
+    @property
+    def has_bodies(self) -> bool:
+        return bool(self._bodies)
+
+    def is_touching(self) -> bool:
+        bodies = (read(self._layers, self.layout.numeric[index]) for index in self._bodies)
+        return any(edge.contact.touching for body in bodies for edge in body.contacts)
+
     def save(self) -> Snapshot:
         values = [read(self._layers, path) for path in self.layout.numeric]
         kept = [

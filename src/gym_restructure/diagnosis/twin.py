@@ -1,5 +1,7 @@
 """The twin: the old env with the diagnosed changes applied."""
 
+from collections import deque
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -14,8 +16,14 @@ from gym_restructure.diagnosis.attributes import Floats, layers
 from gym_restructure.diagnosis.copying import Blueprint
 from gym_restructure.diagnosis.effects import Effect
 from gym_restructure.diagnosis.findings import Findings
-from gym_restructure.diagnosis.interface import Actuators, ActuatorState, Sensors, resting_action
-from gym_restructure.diagnosis.knobs import Knob, Tuner, Values
+from gym_restructure.diagnosis.interface import (
+    OBSERVATION_DELAY,
+    Actuators,
+    ActuatorState,
+    Sensors,
+    resting_action,
+)
+from gym_restructure.diagnosis.knobs import Knob, Tuner, Values, without
 from gym_restructure.diagnosis.placing import Placer
 from gym_restructure.diagnosis.residual import residual_inputs
 from gym_restructure.diagnosis.state import Snapshot, StateAccess
@@ -47,8 +55,10 @@ class TwinPlan:
     def drawn(self, rng: np.random.Generator) -> dict[Knob, Any]:
         """Values from the fit's uncertainty: one of the rivals at times, and otherwise a normal draw."""
         findings = self.findings
-        hypotheses = [findings.values, *(rival for rivals in findings.rivals.values() for rival in rivals)]
-        values = dict(hypotheses[rng.integers(len(hypotheses))])
+        values = dict(findings.values)
+        for knob, rivals in findings.rivals.items():
+            if choice := rng.integers(len(rivals) + 1):
+                values = without(values, knob) | dict([list(rivals.items())[choice - 1]])
         if findings.uncertain:
             moves = rng.multivariate_normal(np.zeros(len(findings.uncertain)), findings.covariance)
             for knob, move in zip(findings.uncertain, moves.tolist(), strict=True):
@@ -105,8 +115,11 @@ class Twin(gym.Env[Any, Any]):
         return Twin, (self._plan, self._randomize, self._noise, self.render_mode)
 
     def _choose(self, values: Values) -> None:
-        self._values = values
         self.parameters = {knob.name: value for knob, value in values.items()}
+        self._chosen, self._lateness = values, self.parameters.get(OBSERVATION_DELAY, 0)
+        self._values = values = {
+            knob: value for knob, value in values.items() if knob.name != OBSERVATION_DELAY
+        }
         self._conditions = list(
             dict.fromkeys(knob.condition for knob in values if knob.condition is not None)
         )
@@ -114,7 +127,9 @@ class Twin(gym.Env[Any, Any]):
         self._has_actuators = any(knob.part == "actuators" for knob in values)
         self._has_sensors = any(knob.part == "sensors" for knob in values)
         self._apply()
-        more = self._plan.findings.effects or self._plan.findings.residual or self._conditions
+        more = (
+            self._plan.findings.effects or self._plan.findings.residual or self._conditions or self._lateness
+        )
         self._is_plain = not (
             more or self._has_actuators or self._has_sensors or self._sensor_noise is not None
         )
@@ -139,11 +154,18 @@ class Twin(gym.Env[Any, Any]):
         if self._randomize:
             self._choose(self._plan.drawn(self._chance))
         elif self._holding:
-            self._choose(self._values)
+            self._choose(self._chosen)
         self._true, info = self.simulator.reset(seed=seed, options=options)
         self._tuner.after_reset()
-        if self._state is None and not self._is_plain:
+        starts = self._plan.findings.starts
+        if self._state is None and (starts or not self._is_plain):
             self._state = StateAccess(self.simulator, self._plan.placer.layout)
+        if starts and not options:
+            target = self._plan.placer.vector(self._true)
+            for start in starts:
+                target[start.channel] = start.moved(target[start.channel])
+            self._true = self._placed(self._true, target)
+        self._on_the_way = deque(deepcopy(self._true) for _ in range(self._lateness))
         self._motors = ActuatorState(self.action_space) if self._has_actuators else None
         self._last_action = resting_action(self.action_space) if self._plan.findings.residual else None
         self._observation = self._sensed(self._true)
@@ -166,7 +188,11 @@ class Twin(gym.Env[Any, Any]):
             )[0]
             self._last_action = np.copy(action) if isinstance(action, np.ndarray) else action
             true, reward = self._nudged(true, correction[:-1]), reward + float(correction[-1])
-        self._true, self._observation = true, self._sensed(true)
+        self._true = true
+        if self._lateness:
+            self._on_the_way.append(deepcopy(true))
+            true = self._on_the_way.popleft()
+        self._observation = self._sensed(true)
         for effect in self._outcomes:
             if self._happens(effect, before, action, self._observation):
                 if effect.kind == "reward":
@@ -232,14 +258,19 @@ class Twin(gym.Env[Any, Any]):
         )
 
     def _nudged(self, true: Any, correction: Floats) -> Any:
+        reading = self._sensors.reading(self._plan.placer.vector(true))
+        return self._placed(true, self._sensors.corrected(reading + correction))
+
+    def _placed(self, true: Any, target: Floats) -> Any:
+        """Move the simulator from the observation `true` to `target`, and return that as an observation."""
         assert self._state is not None
         placer = self._plan.placer
         shown = placer.vector(true)
-        target = self._sensors.corrected(self._sensors.reading(shown) + correction)
-        self._state.load(placer.placed(self._state, self._state.save(), shown, target))
-        return element_from(
+        moved = element_from(
             self.observation_space, true, np.where(np.isnan(target), shown, target), clip=True
         )
+        self._state.load(placer.placed(self._state, self._state.save(), shown, placer.vector(moved)))
+        return moved
 
     def _sensed(self, true: Any) -> Any:
         if not self._has_sensors and self._sensor_noise is None:
