@@ -14,12 +14,13 @@ from gym_restructure import __version__
 from gym_restructure.cli.benchmark import benchmark
 from gym_restructure.cli.compare import compare
 from gym_restructure.cli.demo import demo
+from gym_restructure.cli.diagnose import diagnose
 from gym_restructure.cli.ilp import ilp
 from gym_restructure.cli.output import result_alone_on_stdout
 from gym_restructure.cli.repair import repair
 from gym_restructure.cli.reproduce import reproduce
 
-COMMANDS = (demo, repair, compare, benchmark, reproduce, ilp)
+COMMANDS = (demo, diagnose, repair, compare, benchmark, reproduce, ilp)
 DEBUG_VARIABLE = "GYM_RESTRUCTURE_TRACEBACK"
 LONGEST_MESSAGE = 600
 
