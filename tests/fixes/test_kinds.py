@@ -88,6 +88,13 @@ def test_a_correction(adjustments, actions, sentence):
     assert words(policy) == [sentence]
 
 
+def test_many_offsets_make_one_sentence():
+    fix = seen(("offset", 0, 1), ("offset", 1, -2), ("offset", 2, 0.5))
+    assert words(fixed(fix, observations=OBSERVATIONS["box"])) == [
+        "Add 1 to obs_0, -2 to obs_1 and 0.5 to obs_2, before the old policy sees them."
+    ]
+
+
 def test_pulses_keep_the_sum():
     actions = play(fixed(action(("least", 0, 1.0))), *[[0.25, 0.25]] * 8)
     assert np.transpose(actions).tolist() == [[0, 1, 0, 0, 0, 1, 0, 0], [0.25] * 8]

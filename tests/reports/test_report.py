@@ -139,11 +139,11 @@ def test_a_result_that_knows_only_returns_is_reported_by_them(tmp_path):
             return *super().step(action)[:4], {}
 
     result = gr.repair(walk, Unflagged(), target=0.8, budget=2_000, seed=0)
-    # Nor did it score the old policy.
-    result = replace(result, old_episodes=[], return_before=MeanReturn.of([]))
+    # Nor did it score either policy.
+    result = replace(result, old_episodes=[], return_before=MeanReturn.of([]), return_after=MeanReturn.of([]))
     report = Page(report_repair(result, Unflagged(), tmp_path).read_text(encoding="utf-8"))
     assert "a failure is a return below 0.8" in report.text
-    assert "were played for this report" in report.text
+    assert "the old and the repaired policy were played for this report" in report.text
     assert "Success" not in report.text and "unknown" not in report.text
     assert report.images[-1].format == "GIF"
 

@@ -47,6 +47,9 @@ _PHRASES = {
     "least": ("give {names} in pulses of at least {size}, with the same sum over time",) * 2,
 }
 
+MOST_SENTENCES_A_KIND = 2
+_LISTS = {"gain": ("multiply", "{names} by {value}"), "offset": ("add", "{value} to {names}")}
+
 
 class Adjustment(NamedTuple):
     """One number of a correction: its `kind` ("source", or one in `NEUTRAL`), for the component `place`."""
@@ -140,6 +143,13 @@ class Correction(Fix):
                 if each.kind == kind and (kind != "least" or each.value > 0):
                     groups[kind, each.value].append(names[each.place])
         for (kind, value), group in groups.items():
+            alike = [(other, listed(of)) for (same, other), of in groups.items() if same == kind]
+            if kind in _LISTS and len(alike) > MOST_SENTENCES_A_KIND:
+                if value == alike[0][0]:
+                    verb, form = _LISTS[kind]
+                    items = [form.format(names=of, value=number(each, NEUTRAL[kind])) for each, of in alike]
+                    phrases.append(f"{verb} {listed(items)}")
+                continue
             is_reversal = (kind, value) == ("gain", -1)
             phrase = "reverse the sign of {names}" if is_reversal else _PHRASES[kind][int(value < 0)]
             subject = whole if len(group) == len(names) > 1 else listed(group)
@@ -203,6 +213,9 @@ class ObservationCorrection(Correction):
         in_box = describer.components.in_box
         heeded = ObservationCorrection(tuple(each for each in self.adjustments if in_box[each.place]))
         return [
-            Phrase(f"{words}, before the old policy sees it", on_observation=True)
+            Phrase(
+                f"{words}, before the old policy sees {'them' if ' and ' in words else 'it'}",
+                on_observation=True,
+            )
             for words in heeded._words(describer, "every component of the observation")
         ]

@@ -53,7 +53,7 @@ def report_repair(result: RepairResult, env: gym.Env[Any, Any], out: PathLike) -
     """
     folder, runner = Path(out), Runner(env)
     details = json_text(result.to_json() | versions())
-    result, addition = _with_old_episodes(result, runner)
+    result, addition = _completed(result, runner)
     success, meaning = _success(result)
     episodes = [(episode, success(episode) if meaning else flag) for episode, flag in result.old_episodes]
     steps = some_steps(episodes)
@@ -83,29 +83,41 @@ def report_repair(result: RepairResult, env: gym.Env[Any, Any], out: PathLike) -
     return write_text(folder / "report.html", page.document(f"{name}: {result.status}", parts))
 
 
-def _with_old_episodes(result: RepairResult, runner: Runner) -> tuple[RepairResult, str]:
-    """If the repair scored no episode of the old policy, play some, and return a note on that."""
-    played: list[Episode] = []
+def _completed(result: RepairResult, runner: Runner) -> tuple[RepairResult, str]:
+    """Play each policy of which the repair scored no episode, and return a note on that."""
 
-    def play() -> str:
-        old = Actor(result.old_policy, runner.env.action_space)
+    def scored(policy: Any) -> tuple[list[tuple[Episode, bool]], SuccessRate, MeanReturn]:
+        actor, first_step, judged = Actor(policy, runner.env.action_space), runner.steps, []
         for start in held_out_starts(0, EPISODES_A_STAGE[1]):
-            played.append(runner.play(old, start))
-            if len(played) >= EPISODES_A_STAGE[0] and runner.steps >= STEPS_A_STAGE:
+            judged.append((episode := runner.play(actor, start), result.success(episode)))
+            if len(judged) >= EPISODES_A_STAGE[0] and runner.steps - first_step >= STEPS_A_STAGE:
                 break
-        return page.note(
-            "The old policy's episodes were played for this report, and are no part of the verdict."
+        flags = [flag for _, flag in judged if _knows_success(result)]
+        return (
+            judged,
+            SuccessRate(sum(flags), len(flags)),
+            MeanReturn.of([each.total_reward for each, _ in judged]),
         )
 
-    note = "" if result.old_episodes else unless_it_fails(play)
-    if not played:
-        return result, note
-    judged = [(episode, result.success(episode)) for episode in played]
-    rate = (
-        SuccessRate(sum(flag for _, flag in judged), len(judged)) if _knows_success(result) else result.before
-    )
-    mean = MeanReturn.of([episode.total_reward for episode in played])
-    return replace(result, old_episodes=judged, before=rate, return_before=mean), note
+    def play() -> str:
+        nonlocal result
+        rows = []
+        if not result.old_episodes:
+            judged, rate, mean = scored(result.old_policy)
+            result = replace(result, old_episodes=judged, before=rate, return_before=mean)
+            rows.append("old")
+        if result.policy.fix and not result.return_after.episodes:
+            _, rate, mean = scored(result.policy)
+            result = replace(result, after=rate, return_after=mean)
+            rows.append("repaired")
+        whose = " and the ".join(rows)
+        words = (
+            f"The episodes of the {whose} policy were played for this report, and are no part of the verdict."
+        )
+        return page.note(words) if rows else ""
+
+    note = unless_it_fails(play)
+    return result, note
 
 
 def _knows_success(result: RepairResult) -> bool:
@@ -118,7 +130,8 @@ def _success(result: RepairResult) -> tuple[Success, str]:
         return result.success, ""
     line, reason = result.target, "the target"
     if line is None:
-        line, reason = result.return_after.mean, "the returned policy's mean"
+        returned = result.return_after if result.policy.fix else result.return_before
+        line, reason = returned.mean, "the returned policy's mean"
     meaning = f"Here a failure is a return below {amount(line)}, {reason}."
     return lambda episode: episode.total_reward >= line, meaning
 
@@ -223,8 +236,10 @@ def _recovery_figure(result: RepairResult, points: list[tuple[int, SuccessRate, 
         axes.vlines(steps[-1], low[-1], high[-1], color=COLOURS[0], alpha=0.4, linewidth=3)
         axes.set(xlabel="Real env steps", ylabel=name)
         if goal is not None and math.isfinite(goal):
-            axes.axhline(goal, color=COLOURS[-1], linestyle=":", label="goal")
-            axes.legend(frameon=False, loc="lower right")
+            axes.axhline(goal, color=COLOURS[-1], linestyle=":")
+            axes.annotate(
+                "goal", (0.6, goal), (0, -12), ("axes fraction", "data"), "offset points", color=COLOURS[-1]
+            )
         if name == "Success":
             axes.set_ylim(-0.02, 1.02)
             axes.yaxis.set_major_formatter(PercentFormatter(1))
