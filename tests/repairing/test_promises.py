@@ -137,7 +137,7 @@ def test_bad_envs_are_named():
 
     with pytest.raises(ValueError, match="time limit"):
         gr.repair(still, gym.make("Pendulum-v1", max_episode_steps=-1), budget=2000)
-    with pytest.raises(ValueError, match="infinite observation"):
+    with pytest.raises(ValueError, match="infinity in its observation"):
         gr.repair(zigzag, gym.wrappers.TransformObservation(Plane(), lambda obs: obs + np.inf, None))
     with pytest.raises(ValueError, match="reward nan"):
         gr.repair(zigzag, gym.wrappers.TransformReward(Plane(), lambda reward: np.nan))

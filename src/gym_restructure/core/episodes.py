@@ -8,7 +8,6 @@ from typing import Any, Protocol
 
 import gymnasium as gym
 import numpy as np
-from gymnasium import Space, spaces
 
 from gym_restructure.core.policies import Mask, mask_reader
 
@@ -101,48 +100,6 @@ def kept_observation(observation: Any) -> Any:
             raise ValueError(f"The env gave an observation with NaN in it: {observation!r}.")
         return array
     return deepcopy(observation)
-
-
-def checked_episode(episode: Episode, observation_space: Space[Any], action_space: Space[Any]) -> Episode:
-    """Copy an episode that someone else recorded into the form that `Runner` gives, or refuse it."""
-    if not isinstance(episode, Episode):
-        raise TypeError(f"A {type(episode).__name__} is not allowed: expected a gym_restructure.Episode.")
-    steps = len(episode)
-    if len(episode.observations) != steps + 1 or len(episode.rewards) != steps:
-        raise ValueError(
-            f"The episode has {len(episode.observations)} observations and {len(episode.rewards)} rewards "
-            f"for {steps} actions: expected {steps + 1}, from the reset on, and {steps}."
-        )
-    if not np.isfinite(episode.rewards).all():
-        raise ValueError("The episode has a reward that is NaN or infinite.")
-    observations = [_fitted(observation_space, each, "observation") for each in episode.observations]
-    actions = [_fitted(action_space, each, "action") for each in episode.actions]
-    masks = [None if each is None else np.array(each, dtype=bool) for each in episode.masks] or [None] * steps
-    ends = bool(steps and episode.terminated), bool(steps and episode.truncated)
-    rewards = [float(reward) for reward in episode.rewards]
-    return Episode(
-        observations, actions, rewards, masks, *ends, episode.info, episode.seed, list(episode.infos)
-    )
-
-
-def _fitted(space: Space[Any], value: Any, name: str) -> Any:
-    if isinstance(space, spaces.Dict):
-        return {**value, **{key: _fitted(part, value[key], name) for key, part in space.items()}}
-    if isinstance(space, spaces.Tuple):
-        return tuple(_fitted(part, each, name) for part, each in zip(space, value, strict=True))
-    if space.shape is None:
-        return kept_observation(value)
-    array = np.array(value)
-    if array.size != math.prod(space.shape):
-        raise ValueError(f"An {name} has the shape {array.shape}: expected {space.shape}.")
-    if array.dtype.kind == "f" and not np.isfinite(array).all():
-        fault = f"an {name} with NaN in it" if np.isnan(array).any() else f"an infinite {name}"
-        raise ValueError(f"The env gave {fault}, {value!r}: clip it with a wrapper.")
-    if not isinstance(space, spaces.Discrete):
-        return array.reshape(space.shape)
-    if array.item() not in range(space.start, space.start + space.n):
-        raise ValueError(f"The {name} {value!r} is not in {space}.")
-    return int(array.item())
 
 
 class Runner:

@@ -134,5 +134,9 @@ class Objective:
     def succeeded(self, episode: Episode) -> bool:
         return bool(success_flag(episode)) if self._success is None else self._success(episode)
 
+    def judges_a_success(self, episode: Episode) -> bool:
+        """Whether an episode is whole, and is known to have succeeded."""
+        return episode.finished and self.succeeded(episode)
+
     def score(self, episode: Episode) -> float:
         return float(self.succeeded(episode)) if self.is_success else episode.total_reward

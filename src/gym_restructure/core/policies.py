@@ -67,14 +67,14 @@ def mask_reader(env: gym.Env[Any, Any]) -> Callable[[], Mask | None]:
     return lambda: None
 
 
-def _on_raw_observations(policy: Any) -> Any:
+def on_raw_observations(policy: Any) -> Any:
     return LiveModel(policy) if _home(policy).startswith(_SB3) else policy
 
 
 def check_spaces(policy: Any, observation_space: Space[Any], action_space: Space[Any]) -> None:
     """Refuse a policy made for other spaces. An observation's bounds may differ, as under VecNormalize."""
     if not _fits(getattr(policy, "observation_space", None), observation_space):
-        own = _on_raw_observations(policy).observation_space
+        own = on_raw_observations(policy).observation_space
         if not _fits(own, observation_space):
             hint = _frames_hint(own, observation_space) if hasattr(policy, "to_sb3") else ""
             raise ValueError(_mismatch("observation_space", own, observation_space) + hint)
@@ -141,7 +141,7 @@ class Actor:
             name for name in ("state", "episode_start", "deterministic") if takes_any or name in names
         ]
         self.takes_masks = "action_masks" in names and getattr(policy, "takes_masks", True)
-        self._predictor = _on_raw_observations(policy)
+        self._predictor = on_raw_observations(policy)
         self._normalizes = self._predictor is policy and _is_sb3_model(policy)
         self._is_known = _home(policy).startswith((*_SB3, "gym_restructure."))
         self.takes_batches = self._is_known and hasattr(policy, "observation_space")

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from gym_restructure.core.checking import checked_episodes
 from gym_restructure.core.episodes import Episode, Player, Runner
 from gym_restructure.core.features import count_numbers
 from gym_restructure.core.policies import Actor, check_spaces
@@ -21,7 +22,7 @@ from gym_restructure.diagnosis.result import Diagnosis
 from gym_restructure.diagnosis.self_check import has_few_values
 from gym_restructure.diagnosis.shooting import diagnose_hidden, stretches
 from gym_restructure.diagnosis.simulator import UserKnobs
-from gym_restructure.diagnosis.steps import Steps, check_episodes, thinned
+from gym_restructure.diagnosis.steps import Steps, thinned
 from gym_restructure.diagnosis.study import Study
 
 MAX_OBSERVED_NUMBERS = 4096
@@ -88,9 +89,8 @@ def diagnose(
             f"env_before's observation has {size:,} numbers, and diagnose reads from 1 to "
             f"{MAX_OBSERVED_NUMBERS:,}: give it envs that observe the state, and not pictures of it."
         )
-    known = check_episodes(
-        () if episodes is None else episodes, blueprint.observation_space, blueprint.action_space
-    )
+    spaces = blueprint.observation_space, blueprint.action_space
+    known = checked_episodes(() if episodes is None else episodes, spaces, "env_before")
     if env is None:
         if not any(map(len, known)):
             raise ValueError("The episodes hold no steps.")
@@ -107,7 +107,7 @@ def diagnose(
         played = []
         while not runner.exhausted:
             played.append(runner.play(player, seed * 100_003 + runner.resets))
-        known += check_episodes(played, blueprint.observation_space, blueprint.action_space)
+        known += checked_episodes(played, spaces, "env_before")
         spent = 0 if previous is None or runner.steps == sum(map(len, played)) else previous.free_steps
         previous = _fitted(study, known, previous, max_seconds, seed)
         previous.free_steps += spent

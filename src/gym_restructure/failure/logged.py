@@ -7,22 +7,13 @@ from typing import Any
 import numpy as np
 from gymnasium import Space, spaces
 
+from gym_restructure.core.checking import checked_episodes
 from gym_restructure.core.episodes import Episode
 
 
 def finished_episodes(episodes: Iterable[Episode]) -> list[Episode]:
     """Those that have an outcome."""
-    given = list(episodes) if isinstance(episodes, Iterable) and not isinstance(episodes, str) else [episodes]
-    for number, episode in enumerate(given):
-        if not isinstance(episode, Episode):
-            raise TypeError(f"episodes holds a {type(episode).__name__}: expected what read_episodes gives.")
-        if len(episode.observations) != len(episode) + 1:
-            raise ValueError(
-                f"Episode {number} must have one observation more than its {len(episode)} actions."
-            )
-    return [
-        episode for episode in given if isinstance(episode, Episode) and episode.finished and len(episode)
-    ]
+    return [episode for episode in checked_episodes(episodes) if episode.finished]
 
 
 def logged_spaces(policy: Any, episodes: Sequence[Episode]) -> tuple[Space[Any], Space[Any]]:

@@ -2,22 +2,26 @@
 
 import sys
 from collections.abc import Iterable
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
 import gymnasium as gym
 
+from gym_restructure.core.checking import checked_episodes
 from gym_restructure.core.episodes import Episode, Runner
-from gym_restructure.core.objectives import Success, spec_threshold
+from gym_restructure.core.objectives import Success
 from gym_restructure.core.policies import check_spaces
 from gym_restructure.descriptions import Description, Features, offered_description
 from gym_restructure.fixes.limits import Forbid
 from gym_restructure.io.archive import PathLike
 from gym_restructure.repairing import constants
 from gym_restructure.repairing.driving import Progress, SpacesChangedError, drive
+from gym_restructure.repairing.journal import holds_other_work
 from gym_restructure.repairing.result import RepairResult
 from gym_restructure.repairing.session import RepairSession
-from gym_restructure.repairing.vector import as_vector_env, drive_in_parallel
+from gym_restructure.repairing.vector import drive_in_parallel
+from gym_restructure.repairing.vector_envs import as_vector_env
 
 
 def repair(
@@ -74,7 +78,8 @@ def repair(
         max_resets: Stop at this many resets.
         time_limit: Stop after this many seconds.
         seed: Makes the result repeatable.
-        checkpoint: A file in which to keep the session up to date, for `gr.load` and `resume`.
+        checkpoint: A file in which to keep the session up to date, for `gr.load` and `resume`. One
+            that holds an unfinished session is refused.
         progress: Called after each episode with the steps so far and what is being done.
 
     Example:
@@ -82,7 +87,7 @@ def repair(
         >>> repair(lambda obs: 2, lake, seed=0).explanations
         ['When obs is 0: take action 1 instead.']
     """
-    episodes = list(episodes)
+    episodes = checked_episodes(episodes)
     new_session = partial(
         RepairSession,
         old_policy,
@@ -114,28 +119,35 @@ def repair(
         session.ask()
         return session.result()
     if (vector := as_vector_env(env, old_policy)) is not None:
-        session = new_session(*vector.spaces, reward_threshold=vector.reward_threshold)
-        return resume(session, env, checkpoint=checkpoint, progress=progress)
+        session = new_session(*vector.spaces, **_facts(vector.spec, vector.description, features))
+        return _run(session, vector, checkpoint, progress)
     runner = Runner(env)
 
     def open_session() -> RepairSession:
-        return new_session(
-            env.observation_space,
-            env.action_space,
-            features=offered_description(env) if features is None else features,
-            reward_threshold=spec_threshold(env),
-            max_episode_steps=env.spec.max_episode_steps if env.spec else None,
-        )
+        facts = _facts(env.spec or env.unwrapped.spec, offered_description(env), features)
+        return new_session(env.observation_space, env.action_space, **facts)
 
     # An env that was configured after it was made may take its true spaces only at its next reset.
     try:
-        check_spaces(old_policy, env.observation_space, env.action_space)
+        for each in (old_policy, env_before):
+            check_spaces(each, env.observation_space, env.action_space)
+        checked_episodes(episodes[:1], (env.observation_space, env.action_space))
     except ValueError:
         runner.start()
+    session = open_session()
     try:
-        return _run(open_session(), runner, checkpoint, progress)
+        return _run(session, runner, checkpoint, progress)
     except SpacesChangedError:
         return _run(open_session(), runner, checkpoint, progress)
+
+
+def _facts(spec: Any, description: Description | None, features: Any) -> dict[str, Any]:
+    """What an env tells of itself, as arguments for its session."""
+    return {
+        "features": description if features is None else features,
+        "reward_threshold": spec and spec.reward_threshold,
+        "max_episode_steps": spec and spec.max_episode_steps,
+    }
 
 
 def resume(
@@ -149,30 +161,43 @@ def resume(
         checkpoint: A file in which to keep the session up to date.
         progress: Called after each episode with the steps so far and what is being done.
     """
-    vector = as_vector_env(env, session.old_policy)
+    if not isinstance(session, RepairSession):
+        raise TypeError(f"session={session!r} is not allowed: expected a RepairSession, as gr.load gives.")
+    vector = as_vector_env(env, session._setup.old_policy)
     return _run(session, Runner(env) if vector is None else vector, checkpoint, progress)
 
 
 def _run(
     session: RepairSession, env: Any, checkpoint: PathLike | None, progress: Progress | None
 ) -> RepairResult:
+    log = session._dispatcher.log
     if checkpoint is not None:
+        if holds_other_work(checkpoint, session._journal.name):
+            raise FileExistsError(
+                f"checkpoint={str(checkpoint)!r} holds an unfinished session, or some other file: "
+                "go on with gr.resume(gr.load(...), env), or choose another name."
+            )
         session.save(checkpoint, keep_saving=True)
     run = drive if isinstance(env, Runner) else drive_in_parallel
     try:
         run(session, env, progress or (lambda steps, purpose: None))
+        if checkpoint is not None:
+            session.save(checkpoint)
     except BaseException as error:
         if session.steps:
-            vars(error).update(result=session.result(), session=session)
-            if sys.version_info >= (3, 11):
-                error.add_note("The repair so far is this exception's .result, and .session can be resumed.")
+            _attach(session, error)
         raise
-    result = session.result()
-    if checkpoint is not None:
-        session.save(checkpoint)
-    if session.seems_endless:
+    if not log.judged and log.steps >= log.budget > 0 and log.longest >= constants.ENDLESS_STEPS:
         raise ValueError(
-            f"No episode ended within the budget of {session.budget:,} steps: give the env a time limit, "
+            f"No episode ended within the budget of {log.budget:,} steps: give the env a time limit, "
             "with gym.make(..., max_episode_steps=...), or raise the budget."
         )
-    return result
+    return session.result()
+
+
+def _attach(session: RepairSession, error: BaseException) -> None:
+    vars(error)["session"] = session
+    with suppress(Exception):  # What raised `error` may raise again here, and must not hide it.
+        vars(error)["result"] = session.result()
+    if sys.version_info >= (3, 11):
+        error.add_note("The repair so far is this exception's .result, and .session can be resumed.")

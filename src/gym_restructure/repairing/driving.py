@@ -3,7 +3,9 @@
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from gym_restructure.core.checking import checked_episode
 from gym_restructure.core.episodes import Runner
+from gym_restructure.repairing.settings import check_spaces_of
 
 if TYPE_CHECKING:
     from gym_restructure.repairing.session import RepairSession
@@ -16,24 +18,36 @@ class SpacesChangedError(ValueError):
 
 
 def drive(session: "RepairSession", runner: Runner, progress: Progress = lambda steps, purpose: None) -> None:
-    env = runner.env
-    spaces = env.observation_space, env.action_space
+    dispatcher, env, is_first = session._dispatcher, runner.env, True
+    log, spaces = dispatcher.log, dispatcher.setup.spaces
     if runner.resets:
-        session.lose(0, runner.resets)
+        dispatcher.lose(0, runner.resets)
     while (request := session.ask()) is not None:
         steps, runner.budget = runner.steps, runner.steps + request.max_steps
         try:
             observation = runner.start(request.seed)
-            if not session.steps and spaces != (env.observation_space, env.action_space):
-                raise SpacesChangedError("The env's spaces change when it is reset.")
+            if is_first and spaces != (env.observation_space, env.action_space):
+                _refuse_other_spaces(session, runner)
             episode = runner.play(
                 request.policy,
                 request.seed,
                 observation=observation,
-                after_step=lambda episode: request.may_stop(episode) or session.is_out_of_time,
+                after_step=lambda episode: request.may_stop(episode) or log.is_out_of_time,
             )
+            dispatcher.tell(checked_episode(episode, spaces, name="The env's episode"), request)
         except BaseException:
-            session.lose(runner.steps - steps)
+            if request in dispatcher.open:
+                dispatcher.lose(runner.steps - steps, resets=1)
             raise
-        session.tell(episode)
+        is_first = False
+        session._refresh_checkpoint()
         progress(session.steps, request.purpose)
+
+
+def _refuse_other_spaces(session: "RepairSession", runner: Runner) -> None:
+    try:
+        check_spaces_of(
+            "The session", session._setup.describer, runner.env.observation_space, runner.env.action_space
+        )
+    except ValueError as error:
+        raise (ValueError if session.steps else SpacesChangedError)(str(error)) from None

@@ -5,7 +5,9 @@ file beside it, one line of JSON at a time, and a kill can tear only the last li
 """
 
 import json
-from collections.abc import Mapping, Sequence
+import time
+import uuid
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +15,7 @@ import numpy as np
 
 from gym_restructure.core.episodes import Episode
 from gym_restructure.core.objectives import success_flag
-from gym_restructure.io.archive import Archive, PathLike, check_writable, write_archive
+from gym_restructure.io.archive import Archive, PathLike, check_writable, open_archive, write_archive
 from gym_restructure.io.values import decode, encode
 
 KIND = "RepairSession"
@@ -25,10 +27,15 @@ def _line(event: Event) -> bytes:
     def plain(value: Any) -> Any:
         if not isinstance(value, Episode):
             return encode(value)
-        # Of the infos, only the success flag is kept: they may hold anything.
-        flag = success_flag(value)
+        # Infos may hold anything. The last one's plain values are kept, and the success flag.
+        kinds = bool | int | float | str | np.bool_ | np.integer | np.floating
+        info = {
+            name: part
+            for name, part in value.info.items()
+            if isinstance(name, str) and isinstance(part, kinds)
+        }
+        info |= {} if (flag := success_flag(value)) is None else {"is_success": flag}
         steps = value.observations, value.actions, value.rewards, value.masks
-        info = {} if flag is None else {"is_success": flag}
         return {"episode": encode((*steps, value.terminated, value.truncated, info, value.seed))}
 
     return json.dumps({name: plain(value) for name, value in event.items()}).encode() + b"\n"
@@ -38,35 +45,73 @@ def _event(line: bytes) -> Event:
     def rebuilt(value: Any) -> Any:
         return Episode(*decode(value["episode"])) if isinstance(value, dict) else decode(value)
 
-    return {name: rebuilt(value) for name, value in json.loads(line).items()}
+    try:
+        return {name: rebuilt(value) for name, value in json.loads(line).items()}
+    except ValueError as error:
+        raise ValueError(f"Its journal is damaged: {error}") from error
 
 
-def _tail_of(path: PathLike) -> Path:
+def tail_of(path: PathLike) -> Path:
+    """The file that a checkpoint appends to."""
     return Path(f"{Path(path).with_suffix(Path(path).suffix or '.zip')}.journal")
 
 
 class Journal:
-    def __init__(self) -> None:
+    """The events so far.
+
+    Attributes:
+        name: Tells this session's files from another's.
+        began: When it would have begun, by `time.perf_counter`, had it never been put away.
+        checkpoint: The file beside which each event is appended, if any.
+    """
+
+    def __init__(self, name: str | None = None, seconds: float = 0.0) -> None:
+        self.name, self.began = name or uuid.uuid4().hex, time.perf_counter() - seconds
         self.events: list[Event] = []
         self.checkpoint: Path | None = None
 
-    def add(self, **event: Any) -> None:
+    @property
+    def seconds(self) -> float:
+        return time.perf_counter() - self.began
+
+    @property
+    def has_episodes(self) -> bool:
+        return any("told" in event or event.get("is_charged") for event in self.events)
+
+    def add(self, event: Event) -> None:
         self.events.append(event)
         if self.checkpoint is not None:
-            with _tail_of(self.checkpoint).open("ab") as tail:
-                tail.write(_line({"number": len(self.events) - 1, **event}))
+            with tail_of(self.checkpoint).open("ab") as tail:
+                tail.write(_line({"at": (self.name, len(self.events) - 1, self.seconds), **event}))
 
     def save(self, path: PathLike, data: Mapping[str, Any], arrays: Mapping[str, Any]) -> None:
         events = np.frombuffer(b"".join(map(_line, self.events)), dtype=np.uint8)
-        write_archive(check_writable(path), Archive(KIND, dict(data), {**arrays, "events": events}))
-        _tail_of(path).unlink(missing_ok=True)
+        data = {**data, "name": self.name, "seconds": self.seconds}
+        write_archive(check_writable(path), Archive(KIND, data, {**arrays, "events": events}))
+        tail_of(path).unlink(missing_ok=True)
+
+    @classmethod
+    def read(cls, archive: Archive, path: PathLike) -> "Journal":
+        events = [_event(line) for line in archive.arrays["events"].tobytes().splitlines()]
+        tail, seconds = tail_of(path), archive.data["seconds"]
+        for line in tail.read_bytes().split(b"\n")[:-1] if tail.exists() else ():
+            event = _event(line)
+            name, number, then = event.pop("at")
+            if (name, number) == (archive.data["name"], len(events)):  # Any before are in the file already.
+                events.append(event)
+                seconds = then
+        journal = cls(archive.data["name"], seconds)
+        journal.events = events
+        return journal
 
 
-def read_events(archive: Archive, path: PathLike) -> Sequence[Event]:
-    events = [_event(line) for line in archive.arrays["events"].tobytes().splitlines()]
-    tail = _tail_of(path)
-    for line in tail.read_bytes().split(b"\n")[:-1] if tail.exists() else ():
-        event = _event(line)
-        if event.pop("number") == len(events):  # Any before are in the file already.
-            events.append(event)
-    return events
+def holds_other_work(path: PathLike, name: str = "") -> bool:
+    """Whether writing the session `name` to `path` would lose something: another file, or unfinished work."""
+    if not (target := check_writable(path)).exists() or not target.stat().st_size:
+        return False
+    try:
+        with open_archive(target, KIND) as archive:
+            journal = Journal.read(archive, target)
+            return journal.name != name and journal.has_episodes and not archive.data["is_over"]
+    except ValueError:
+        return True

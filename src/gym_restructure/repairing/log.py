@@ -86,6 +86,9 @@ class Log:
         self.graph = Graph(describer.observation_space)
         self.steps = self.free_steps = self.resets = self.failed_episodes = self.longest = 0
         """`steps` counts the real steps of this session: not a twin's, nor those logged before."""
+        self.refusals = 0
+        self.unrewarded: list[Episode] = []
+        """Logged episodes without rewards, where those can serve only the diagnosis."""
         self.env_before: Any = None
         self.diagnosis: Any = None
         self.twin_predicts: Callable[[Fix], float] | None = None

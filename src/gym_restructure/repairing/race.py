@@ -7,7 +7,7 @@ those it says it needs next, and the lowest bid gets the next episode. Measuring
 from collections import Counter
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from gym_restructure.core.episodes import Episode
@@ -66,15 +66,21 @@ class Race:
         if (winner := self._winner) is not None and winner.fix:
             yield from self._compare(winner)
 
-    def add_logged(self, episode: Episode, succeeded: bool | None = None) -> Trial:
+    def add_logged(self, episode: Episode, succeeded: bool) -> Trial:
         """Take in an episode that nobody asked for. It guides the search, and goes into no test."""
-        log, objective = self.log, self.log.objective
-        objective.notice(episode)
-        if succeeded is None:
-            succeeded = episode.finished and objective.knows_success and objective.succeeded(episode)
+        log, has_rewards = self.log, len(episode.rewards) == len(episode)
+        log.objective.notice(episode)
+        if not has_rewards and log.env_before is not None:
+            log.unrewarded.append(episode)
+            return Trial(episode, None, [], 0)
+        if not has_rewards and not log.objective.is_success:
+            raise ValueError(
+                "The logs have no rewards, so they cannot tell good from bad: pass success=, or env_before=."
+            )
+        episode = episode if has_rewards else replace(episode, rewards=[0.0] * len(episode))
         trial = EpisodePolicy(log, Play(""), log.old).trial(episode, succeeded)
         log.add(trial)
-        if trial.fix is not None and episode.finished:
+        if trial.fix is not None and episode.finished and has_rewards:
             self.verifier.add(self.verifier.old, trial, is_fresh=False)
         return trial
 
@@ -110,10 +116,11 @@ class Race:
 
     def _turn(self, bidder: _Bidder) -> Task[None]:
         log, verifier = self.log, self.verifier
-        began, improved_at = log.steps, verifier.improved_at
+        began, refusals, improved_at = log.steps, log.refusals, verifier.improved_at
         yield from self._advance(bidder)
         self.steps_by_proposer[bidder.name] += log.steps - began
-        bidder.spent += log.steps - began
+        # A refusal is paid for too, or one whose requests are all refused would keep the turn.
+        bidder.spent += log.steps - began + (log.refusals - refusals) * max(log.steps, 1) / 4
         if verifier.improved_at > improved_at and verifier.leader.proposer == bidder.name:
             bidder.spent = bidder.quoted = 0
 

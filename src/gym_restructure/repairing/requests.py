@@ -1,17 +1,17 @@
 """What a session asks the user to run."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable
 from copy import copy
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium import spaces
 
-from gym_restructure.core.episodes import Episode
+from gym_restructure.core.episodes import Episode, kept_observation
 from gym_restructure.core.policies import Actor, Mask
-from gym_restructure.core.spaces import is_batch, unbatch
+from gym_restructure.core.spaces import is_batch, key_function, unbatch
 from gym_restructure.fixes import Steps
 from gym_restructure.fixes.limits import Guard
 from gym_restructure.repairing import constants
@@ -20,48 +20,88 @@ from gym_restructure.repairing.models.graph import Node
 from gym_restructure.repairing.protocol import Play
 
 
-class EpisodePolicy:
-    """Acts for one episode, and notes what it did. Call it with each observation, or use SB3's `predict`."""
+class Call(NamedTuple):
+    """What an exploring policy was shown at a step, and what the old policy did there."""
 
-    def __init__(self, log: Log, play: Play, old: Actor) -> None:
-        self._log, self._play, self._old = log, play, copy(old)
-        self._replayed: Sequence[Any] = ()
+    observation: Any
+    mask: Mask | None
+    old_action: Any
+
+
+class EpisodePolicy:
+    """Acts for one episode, and notes what it did. Call it with each observation, or use SB3's `predict`.
+
+    `on_call` hears of each step of exploring, and with None of a fresh beginning.
+    """
+
+    def __init__(
+        self, log: Log, play: Play, old: Actor, on_call: Callable[[Call | None], None] = lambda call: None
+    ) -> None:
+        self._log, self._play, self._old, self._on_call = log, play, copy(old), on_call
+        self._repeated: Call | None = None
         self._guard = Guard(log.limits, old.policy, play.fix, log.describer) if log.limits else None
         self._stacks = isinstance(log.describer.observation_space, spaces.Box)
+        self._key = key_function(log.describer.observation_space)
         self._online: list[tuple[Node, int, Node, float]] = []
+        self._is_finished = False
         self.actions: list[Any] = []
         self.reset()
 
     def reset(self) -> None:
         """Begin the episode, or begin it again."""
-        self.forget_online_steps()
+        if self.actions and self._play.explore is not None and not self._is_finished:
+            self._on_call(None)
+        self._forget_online_steps()
         self.actions, self._memories, self._guard_states = [], [None], [None]
         self.old_actions: list[Any] = []
-        self.changed_steps = 0
         self.followed_fix = self._play.explore is None
-        self._visits: Counter[Node] = Counter()
+        self._masks: list[Mask | None] = []
+        self._changes: list[bool] = []
+        self._visits: Counter[Hashable] = Counter()
         self._node: Node | None = None
 
-    def trial(self, episode: Episode, succeeded: bool, old_actions: Sequence[Any] = ()) -> Trial:
-        """Set an episode beside what this policy chose in it. `old_actions` are those of a saved one."""
-        if len(self.actions) < len(episode):  # It was played by another copy of this policy.
-            self._old, self._replayed = copy(self._log.offline or self._old), old_actions
-            self.reset()
-            for observation, mask in zip(episode.observations, episode.masks, strict=False):
-                self(observation, mask)
-        fix, count = self._play.fix, len(episode)
-        is_faithful = count > 0 and np.allclose(self.actions[:count], episode.actions, rtol=1e-3, atol=1e-3)
-        self.forget_online_steps()
+    def repeat(self, call: Call | None) -> None:
+        """Do again what `on_call` heard of, without asking the old policy."""
+        self._repeated = call
+        self.reset() if call is None else self(call.observation, call.mask)
+        self._repeated = None
+
+    def finish(self) -> None:
+        self._forget_online_steps()
+        self._is_finished = True
+
+    def trial(self, episode: Episode, succeeded: bool) -> Trial:
+        """Set an episode beside what this policy chose in it."""
+        log, fix, count = self._log, self._play.fix, len(episode)
+        if len(self._masks) >= count and all(mask is None for mask in episode.masks):
+            episode.masks = self._masks[:count]
+        if not self._agrees(episode):
+            # Another copy of this policy may have played it, or this one may have been tried out beforehand.
+            may_be_out_of_step = len(self.actions) > count and log.offline and self._play.explore is None
+            if len(self.actions) < count or may_be_out_of_step:
+                self._old = copy(log.offline or self._old)
+                self.reset()
+                for observation, mask in zip(episode.observations, episode.masks, strict=False):
+                    self(observation, mask)
+        is_faithful = count > 0 and self._agrees(episode)
+        self.finish()
         return Trial(
             episode,
             fix if is_faithful and self.followed_fix else None,
             [] if fix.alters_observations else self.old_actions[:count],
-            self.changed_steps if is_faithful else count,
+            sum(self._changes[:count]) if is_faithful else count,
             succeeded,
             is_in_a_loop=is_faithful and not episode.finished and self.is_in_a_loop(episode),
         )
 
-    def forget_online_steps(self) -> None:
+    def _agrees(self, episode: Episode) -> bool:
+        """Whether its actions are this policy's. A continuous one may have been rounded for a log."""
+        chosen = self.actions[: len(episode)]
+        if len(chosen) < len(episode) or not self._log.actions.is_continuous:
+            return np.array_equal(chosen, episode.actions)
+        return np.allclose(chosen, episode.actions, rtol=1e-3, atol=1e-3)
+
+    def _forget_online_steps(self) -> None:
         while self._online:
             self._log.graph.count(*self._online.pop(), times=-1)
 
@@ -85,13 +125,19 @@ class EpisodePolicy:
         return np.array([self(rows[0], mask)]), (len(self.actions),)
 
     def __call__(self, observation: Any, mask: Mask | None = None) -> Any:
-        if not self.actions and not self._replayed:
+        if self._is_finished:
+            raise ValueError("This request has been answered: ask() for the next, and use its policy.")
+        if not self.actions and self._repeated is None:
             self._old.reset()
         log, explore = self._log, self._play.explore
+        mask = None if mask is None else np.array(mask, dtype=bool)
+        if explore is not None:  # The search keeps what it sees, and a robot may fill the same buffer again.
+            observation = kept_observation(np.asarray(observation) if self._stacks else observation)
         observations = np.asarray(observation)[None] if self._stacks else [observation]
         steps = Steps(log.describer, observations, None if mask is None else [mask])
         action, is_changed = self._fixed_action(steps)
         if explore is not None:
+            self._on_call(Call(observation, mask, self.old_actions[-1]))
             if self._play.learns_online:
                 self._count_online(observation, mask)
             action = explore(observation, action, log.limits.narrowed(log.describer, observation, mask))
@@ -99,7 +145,8 @@ class EpisodePolicy:
             chosen, old = np.array([action]), np.array(self.old_actions[-1:])
             chosen, self._guard_states = self._guard(steps, chosen, old, self._guard_states)  # type: ignore[assignment]
             action = self._first(chosen)
-        self.changed_steps += is_changed or not np.array_equal(action, self.old_actions[-1])
+        self._changes.append(is_changed or not np.array_equal(action, self.old_actions[-1]))
+        self._masks.append(mask)
         self.actions.append(action)
         return copy(action)  # An env may clip its action in place.
 
@@ -109,8 +156,8 @@ class EpisodePolicy:
         )
 
     def _old_action(self, observation: Any, mask: Mask | None) -> Any:
-        step = len(self.actions)
-        self.old_actions[step:] = [self._replayed[step] if self._replayed else self._old(observation, mask)]
+        action = self._old(observation, mask) if self._repeated is None else self._repeated.old_action
+        self.old_actions[len(self.actions) :] = [action]
         self._log.old.is_recurrent |= self._old.is_recurrent
         return self.old_actions[-1]
 
@@ -153,10 +200,9 @@ class EpisodePolicy:
         log, play = self._log, self._play
         if not play.stops_in_loops or log.actions.is_continuous or play.fix.has_memory:
             return False
-        for observation in episode.observations[self._visits.total() :]:
-            self._node = log.graph.node(observation)
-            self._visits[self._node] += 1
-        return self._visits[self._node] >= constants.LOOP_VISITS and log.loops_are_hopeless  # type: ignore[index]
+        self._visits.update(map(self._key, episode.observations[self._visits.total() :]))
+        visits = self._visits[self._key(episode.observations[-1])]
+        return visits >= constants.LOOP_VISITS and log.loops_are_hopeless
 
 
 @dataclass(eq=False)
@@ -176,7 +222,11 @@ class Request:
     seed: int
 
     def may_stop(self, episode: Episode) -> bool:
-        """Whether the episode so far is going round in a circle, so that stopping it would save steps."""
+        """Whether the episode is going round in a circle, so that stopping it would save steps.
+
+        Args:
+            episode: The episode so far.
+        """
         return self.policy.is_in_a_loop(episode)
 
     def __str__(self) -> str:

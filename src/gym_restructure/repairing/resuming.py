@@ -6,12 +6,13 @@ import gymnasium as gym
 
 from gym_restructure.core.objectives import Success
 from gym_restructure.core.situations import Describer
-from gym_restructure.descriptions import Description, Features
+from gym_restructure.descriptions import Description, Features, offered_description
 from gym_restructure.fixes.limits import Forbid, Limits
 from gym_restructure.io.archive import Archive, PathLike
 from gym_restructure.io.fingerprint import Fingerprint
-from gym_restructure.repairing.journal import read_events
+from gym_restructure.repairing.journal import Journal
 from gym_restructure.repairing.session import RepairSession
+from gym_restructure.repairing.settings import Settings, Setup, check_simulator
 
 
 def resume(
@@ -25,31 +26,22 @@ def resume(
 ) -> RepairSession:
     """Rebuild a session. Files hold no code, so whatever was code must be given again."""
     data = archive.data
+    if features is None and env_before is not None and data["describer"]["features"] != "components":
+        features = offered_description(env_before)
     describer = Describer.from_json(data["describer"], features)
     spaces = describer.observation_space, describer.action_space
-    limits = Limits.from_json(data["limits"], forbid)
-    for name, given in (("success", success), ("env_before", env_before)):
-        if data["has"][name] != (given is not None):
-            advice = (
-                f"with {name}=: pass the same again"
-                if data["has"][name]
-                else f"without {name}=: leave it out"
-            )
+    has = {**data["has"], "forbid": data["limits"]["forbids"]}
+    for name, given in (("success", success), ("env_before", env_before), ("forbid", forbid)):
+        if has[name] != (given is not None):
+            advice = f"with {name}=: pass the same again" if has[name] else f"without {name}=: leave it out"
             raise ValueError(f"The session was begun {advice}.")
-    events = read_events(archive, path)
-    fingerprint = Fingerprint.from_arrays(archive.arrays, *spaces)
-    if fingerprint.probes or old_policy is None or data["steps"]:
+    if env_before is not None:
+        check_simulator(env_before, *spaces)
+    journal, fingerprint = Journal.read(archive, path), Fingerprint.from_arrays(archive.arrays, *spaces)
+    if fingerprint.probes or old_policy is None or journal.has_episodes:
         fingerprint.check(old_policy)
-    session = RepairSession(
-        old_policy,
-        *spaces,
-        success=success,
-        features=describer.features,
-        forbid=limits.forbid,
-        max_deviation=limits.max_deviation,
-        env_before=env_before,
-        episodes=[event["logged"] for event in events if "logged" in event],
-        **data["settings"],
-    )
-    session.replay([event for event in events if "logged" not in event], data["seconds"])
+    limits = Limits.from_json(data["limits"], forbid)
+    setup = Setup(Settings(**data["settings"]), old_policy, describer, limits, success, env_before, None)
+    session = RepairSession._restored(setup, journal)
+    session.steps  # noqa: B018  # Replays it now, so that any fault is named by `load`.
     return session

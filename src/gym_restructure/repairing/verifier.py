@@ -91,6 +91,8 @@ class Verifier:
         episode, objective = trial.episode, self.objective
         if not len(episode):
             candidate.is_refused = True
+            if candidate.test is not None and is_fresh:  # Or refusing the hard starts would earn a verdict.
+                candidate.test.add(self.floor(candidate), self.floor(candidate))
             self._update_leader()
             return
         self._follow_objective()
@@ -140,7 +142,8 @@ class Verifier:
         return min(self._lowest, goal - max(abs(goal), 2 * margin))
 
     def is_shown(self, candidate: Candidate) -> bool:
-        return candidate.test is not None and candidate.test.is_shown and not self.harms(candidate)
+        is_barred = (candidate.is_refused and bool(candidate.fix)) or self.harms(candidate)
+        return candidate.test is not None and candidate.test.is_shown and not is_barred
 
     def is_proven(self, candidate: Candidate) -> bool:
         """Whether to stop: the goal is shown, and more episodes would cost much or tell little.

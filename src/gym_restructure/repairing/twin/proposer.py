@@ -46,6 +46,10 @@ class TwinProposer:
         self._fitted_trials = 0
 
     @property
+    def _episodes(self) -> list[Episode]:
+        return [*self._log.unrewarded, *(trial.episode for trial in self._log.trials)]
+
+    @property
     def _aim(self) -> float:
         """What to reach in the twin: more than the goal, since showing the goal takes a margin."""
         goal = self._log.objective.goal
@@ -79,15 +83,15 @@ class TwinProposer:
         log = self._log
         request = Play("Watching the old policy, to see what changed", max_steps=constants.DIAGNOSIS_STEPS)
         while True:
-            if log.trials:
+            if self._episodes:
                 diagnosis = self._refit()
-                seen = sum(len(trial.episode) for trial in log.trials)
+                seen = sum(map(len, self._episodes))
                 if not diagnosis.wants or seen >= constants.MOST_DIAGNOSIS_STEPS or not log.budget:
                     return diagnosis
                 if diagnosis.wants == "exploration":
                     request = self._exploring(diagnosis)
             trial = yield from play(request)
-            if not len(trial.episode) and log.trials:
+            if not len(trial.episode) and self._episodes:
                 return self._refit()
 
     def _exploring(self, diagnosis: Diagnosis) -> Play:
@@ -104,11 +108,11 @@ class TwinProposer:
 
     def _refit(self) -> Diagnosis:
         log = self._log
-        if self._fitted_trials < len(log.trials):
-            self._fitted_trials = len(log.trials)
+        if self._fitted_trials < len(self._episodes):
+            self._fitted_trials = len(self._episodes)
             log.diagnosis = diagnose(
                 env_before=self._env_before,
-                episodes=[trial.episode for trial in log.trials],
+                episodes=self._episodes,
                 features=log.describer.features,
                 previous=log.diagnosis,
                 max_seconds=max(min(log.seconds_left, 120.0), 0.1),

@@ -1,0 +1,118 @@
+"""What a session is begun with, and the race that is built from it."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import gymnasium as gym
+
+from gym_restructure.core.objectives import Objective, Success, check_number
+from gym_restructure.core.policies import check_spaces
+from gym_restructure.core.situations import Describer
+from gym_restructure.core.spaces import check_count
+from gym_restructure.fixes.limits import Limits
+from gym_restructure.repairing.log import Log
+from gym_restructure.repairing.proposers import PROPOSERS
+from gym_restructure.repairing.race import TWIN, Race
+from gym_restructure.repairing.verifier import Verifier
+
+_COUNTS = {
+    "budget": 0,
+    "seed": 0,
+    "free_budget": 1,
+    "max_failures": 1,
+    "max_resets": 1,
+    "max_episode_steps": 1,
+}
+_NUMBERS = ("level", "target", "worst_return", "time_limit", "reward_threshold")
+
+
+@dataclass
+class Settings:
+    """The arguments of `RepairSession` that are plain values, and so are saved with it."""
+
+    budget: int
+    level: float
+    target: float | None
+    worst_return: float | None
+    free_budget: int
+    jobs: int
+    max_failures: int | None
+    max_resets: int | None
+    time_limit: float | None
+    seed: int
+    reward_threshold: float | None
+    max_episode_steps: int | None
+    proposers: Sequence[str] | None
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            if value is not None and name in _COUNTS:
+                setattr(self, name, check_count(name, value, _COUNTS[name]))
+            elif value is not None and name in _NUMBERS:
+                setattr(self, name, check_number(name, value))
+        self.jobs = -1 if self.jobs == -1 else check_count("jobs", self.jobs)
+        if self.time_limit is not None and self.time_limit <= 0:
+            raise ValueError(
+                f"time_limit={self.time_limit:g} is not allowed: expected a positive number of seconds."
+            )
+        if unknown := [name for name in self.proposers or () if name not in PROPOSERS]:
+            raise ValueError(f"There is no proposer {unknown[0]!r}: expected some of {list(PROPOSERS)}.")
+
+
+@dataclass
+class Setup:
+    """The settings, with the arguments that are code."""
+
+    settings: Settings
+    old_policy: Any
+    describer: Describer
+    limits: Limits
+    success: Success | None
+    env_before: gym.Env[Any, Any] | None
+    scheduler: str | None
+
+    @property
+    def spaces(self) -> tuple[gym.Space[Any], gym.Space[Any]]:
+        return self.describer.observation_space, self.describer.action_space
+
+    def new_race(self, began: float, session_in_a_twin: Callable[..., Any]) -> Race:
+        """`session_in_a_twin` takes the log, and then what `TwinProposer` passes."""
+        settings = self.settings
+        objective = Objective(self.success, settings.target, settings.level, settings.reward_threshold)
+        log = Log(
+            self.old_policy,
+            self.describer,
+            objective,
+            settings.budget,
+            settings.seed,
+            settings.max_episode_steps,
+            self.limits,
+        )
+        log.env_before, log.may_look = self.env_before, settings.max_resets is None and settings.budget > 0
+        log.deadline = began + (settings.time_limit or math.inf)
+        log.jobs, log.scheduler = settings.jobs, self.scheduler
+        names = PROPOSERS if settings.proposers is None else settings.proposers
+        proposers = {name: PROPOSERS[name] for name in names}
+        if self.env_before is not None:
+            from gym_restructure.repairing.twin.proposer import TwinProposer
+
+            twin = TwinProposer(
+                log, self.env_before, settings.free_budget, lambda *given: session_in_a_twin(log, *given)
+            )
+            proposers = {TWIN: twin, **proposers}
+        return Race(log, Verifier(log, settings.worst_return), proposers)
+
+
+def check_simulator(env: Any, observation_space: gym.Space[Any], action_space: gym.Space[Any]) -> None:
+    if not isinstance(env, gym.Env):
+        raise TypeError(f"env_before is a {type(env).__name__}: expected a Gymnasium env, as gym.make gives.")
+    check_spaces_of("env_before", env, observation_space, action_space)
+
+
+def check_spaces_of(name: str, owner: Any, observations: gym.Space[Any], actions: gym.Space[Any]) -> None:
+    try:
+        check_spaces(owner, observations, actions)
+    except ValueError as error:
+        raise ValueError(str(error).replace("The policy's", f"{name}'s")) from None
