@@ -1,5 +1,6 @@
 """Everything seen so far of an env whose states recur, as a graph of counts."""
 
+import itertools
 import math
 import statistics
 from collections import Counter, defaultdict
@@ -41,6 +42,16 @@ class Node:
     edges: dict[int, Edge] = field(default_factory=dict)
     blame: float = 0.0
     episodes: int = 0
+    _unlike: dict[Any, int] = field(default_factory=dict)
+    _compared: int = 0
+
+    def distinct_edges(self) -> dict[int, Edge]:
+        """The old action's edge, and one for each other thing that was seen to happen."""
+        for action in itertools.islice(reversed(self.edges), max(len(self.edges) - self._compared, 0)):
+            edge = self.edges[action]
+            self._unlike.setdefault((*edge.outcomes, edge.total_reward / edge.count), action)
+        self._compared = len(self.edges)
+        return {each: self.edges[each] for each in (self.old, *self._unlike.values()) if each in self.edges}  # type: ignore[index, misc]
 
 
 def _disagreement(outcomes: Counter[Node | Ending]) -> float:
@@ -104,6 +115,7 @@ class Graph:
         self._branching_edges += len(edge.outcomes) > 1
         if not edge.count:
             del source.edges[action]
+            source._compared = min(source._compared, len(source.edges))
 
     def likely_reward(self, source: Node, action: int) -> float:
         edge = source.edges.get(action)

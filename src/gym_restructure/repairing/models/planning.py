@@ -12,6 +12,7 @@ from scipy.sparse.linalg import spsolve
 from gym_restructure.repairing.log import Log
 from gym_restructure.repairing.models.graph import Edge, Ending, Node
 
+RECENT_EPISODES = 200
 DEVIATION_STEPS = 2
 """Leaving the old policy costs as much as this many steps, so it is done only for a real gain."""
 
@@ -37,8 +38,9 @@ class Planner:
     """Values are chances of success. Time and low rewards lower them as if they were risks of failure."""
 
     def __init__(self, log: Log) -> None:
-        episodes = [trial.episode for trial in log.trials]
-        self.stay = 1 - 1 / max(2 * max(map(len, episodes)), 50)
+        trials = log.trials[-RECENT_EPISODES:]
+        episodes = [trial.episode for trial in trials]
+        self.stay = 1 - 1 / max(2 * log.longest, 50)
         # With noise the same state is passed many times, and so each passage is charged less.
         self._after_deviation = self.stay ** (DEVIATION_STEPS / (10 if log.graph.is_random else 1))
         self.timeout_value = log.timeouts_succeed
@@ -47,7 +49,7 @@ class Planner:
         self.best_reward = max((max(rewards) for rewards in running if rewards), default=0.0)
         shortfalls = [
             self.best_reward * len(rewards) - sum(rewards)
-            for rewards, trial in zip(running, log.trials, strict=True)
+            for rewards, trial in zip(running, trials, strict=True)
             if not trial.is_good
         ]
         self.risk_per_reward = 1 / max(shortfalls) if max(shortfalls, default=0) > 1e-9 else 0.0

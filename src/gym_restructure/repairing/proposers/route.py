@@ -8,6 +8,8 @@ from gym_restructure.repairing.models.planning import Option, Planner
 
 MAX_STATES = 3000
 MAX_STARTS = 300
+MANY_ACTIONS = 32
+"""Past this many, a plan weighs only the actions that differ, and only so many of the untried."""
 LEAST_GAIN = 0.004
 """With noise, a departure is dropped unless it adds this much to the chance of success."""
 
@@ -15,7 +17,7 @@ LEAST_GAIN = 0.004
 class Route:
     def __init__(self, log: Log, coordinates: Coordinates) -> None:
         self._graph = log.graph
-        self.starts = list(dict.fromkeys(trial.path[0] for trial in reversed(log.mapped)))[:MAX_STARTS]
+        self.starts = list(dict.fromkeys(trial.path[0] for trial in log.mapped[: -3 * MAX_STARTS : -1]))[:MAX_STARTS]
         self.planner = Planner(log)
         self._informed = informed_edges(log, coordinates)
         plan = self.planner.solve(self.starts, self._options, 0.0, MAX_STATES)
@@ -23,6 +25,8 @@ class Route:
         self.actions = {node: option.action for node, option in plan.options.items()}
 
     def edges(self, node: Node) -> dict[int, Edge]:
+        if len(node.edges) > MANY_ACTIONS and self._graph.noise == 0:
+            return node.distinct_edges()
         return self._informed.get(node, node.edges)
 
     def works_from(self, node: Node) -> bool:
