@@ -57,13 +57,13 @@ MODEL_WORK, MOST_WORK, LEAST_WORK = (24e6, 12e6), 10e6, 3e5
 PROBE_STEPS, SCOUTING_STEPS, STARTS = 120, 300, 200
 
 # The twin.
-DIAGNOSIS_STEPS, MOST_DIAGNOSIS_STEPS = 150, 450
+DIAGNOSIS_STEPS, MOST_DIAGNOSIS_STEPS = 100, 400
 """The real steps taken at a time for a diagnosis, and at most before a fix is sought."""
 TARGET_SLACK = 0.1
 """The default target lies this share below the old policy's return in the old env."""
 NEAR_ENOUGH = 0.05
 """The climb ends when all but this share of the lost return is regained in the twin."""
-TWIN_LEVEL = 0.98
+TWIN_LEVEL = 0.985
 CLIMB_SHARES = (0.15, 0.85)
 """The share of the free steps left that one climb may take: in a doubtful twin, and in a trusted one."""
 SEARCH_SHARES = (0.025, 0.5)

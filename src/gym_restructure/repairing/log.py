@@ -93,6 +93,8 @@ class Log:
         self.diagnosis: Any = None
         self.twin_predicts: Callable[[Fix], float] | None = None
         """Gives a fix's mean score in the twin, while that can be trusted."""
+        self.refit: Callable[[], Any] | None = None
+        """Brings the diagnosis up to date."""
         self.jobs = 1
         self.scheduler: str | None = None
         self.deadline = float("inf")

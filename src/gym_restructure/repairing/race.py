@@ -65,6 +65,8 @@ class Race:
             yield from self._settle()
         if (winner := self._winner) is not None and winner.fix:
             yield from self._compare(winner)
+        if self.log.refit is not None and self.log.trials:
+            self.log.refit()
 
     def add_logged(self, episode: Episode, succeeded: bool) -> Trial:
         """Take in an episode that nobody asked for. It guides the search, and goes into no test."""

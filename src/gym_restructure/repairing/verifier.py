@@ -149,11 +149,11 @@ class Verifier:
         """Whether to stop: the goal is shown, and more episodes would cost much or tell little.
 
         Each rule leaves room for a rare gap. And a floor that is only assumed may hide a rare, deep fall, so
-        a return is given as many episodes as a success rate would need.
+        a return is tested until a fall in one episode of a hundred would have shown, or half the budget is gone.
         """
         if not self.is_shown(candidate):
             return False
-        wanted = math.log(ALPHA / 3) / math.log(self.objective.level)
+        wanted = math.log(ALPHA) / math.log(0.99)
         is_exact = self.objective.is_success or self._worst_return is not None
         if not is_exact and candidate.episodes < wanted and candidate.steps < self.log.budget / 2:
             return False
@@ -211,7 +211,8 @@ class Verifier:
         return [
             each
             for each in reversed(self.candidates.values())
-            if (each.mean > old.mean if each.episodes and old.episodes else self.estimate(each) > usual)
+            if self.estimate(each) > usual
+            and (each.mean >= old.mean or not (each.episodes and old.episodes))
             and not (each.is_refused or self.harms(each))
         ]
 

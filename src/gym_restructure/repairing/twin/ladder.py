@@ -65,8 +65,9 @@ class Ladder:
         return float(np.mean(scores))
 
     def _is_enough(self, score: float) -> bool:
-        slack = 0 if self._log.objective.is_success else constants.NEAR_ENOUGH
-        return score >= self._aim - slack * min(abs(self._aim), max(self._aim - self.unfixed, 0)) - 1e-9
+        if self._log.objective.is_success:
+            return score >= max(constants.TWIN_LEVEL, self._log.objective.level)
+        return score >= self._aim - constants.NEAR_ENOUGH * min(abs(self._aim), max(self._aim - self.unfixed, 0)) - 1e-9
 
     @property
     def _goes_on(self) -> bool:

@@ -44,6 +44,7 @@ class TwinProposer:
         if not log.objective.is_success:
             log.objective.set_default_target(self._old_score - constants.TARGET_SLACK * abs(self._old_score))
         self._fitted_trials = 0
+        log.refit = self._refit
 
     @property
     def _episodes(self) -> list[Episode]:
@@ -86,7 +87,9 @@ class TwinProposer:
             if self._episodes:
                 diagnosis = self._refit()
                 seen = sum(map(len, self._episodes))
-                if not diagnosis.wants or seen >= constants.MOST_DIAGNOSIS_STEPS or not log.budget:
+                # Trying a fix brings more steps too, so a first cause is enough to go on.
+                has_cause = diagnosis.changes and (diagnosis.trusted or log.states_recur)
+                if has_cause or not diagnosis.wants or seen >= constants.MOST_DIAGNOSIS_STEPS or not log.budget:
                     return diagnosis
                 if diagnosis.wants == "exploration":
                     request = self._exploring(diagnosis)
@@ -116,7 +119,7 @@ class TwinProposer:
                 features=log.describer.features,
                 previous=log.diagnosis,
                 max_seconds=max(min(log.seconds_left, 120.0), 0.1),
-                seed=log.fresh_seed(),
+                seed=len(log.trials),
             )
             log.free_steps += log.diagnosis.free_steps
         assert log.diagnosis is not None
