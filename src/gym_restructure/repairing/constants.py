@@ -82,6 +82,7 @@ EVOLUTION_SHARE, STEPS_BETWEEN_CHECKS, STALLED_STEPS = 0.85, 24_000, 250_000
 """A run of CMA-ES takes at most this share of the steps left, and ends after so many with no gain."""
 LEARNING_COSTS, LEAST_TRAINING_STEPS, TRAINING_STAGES, WARM_UP_STEPS = (200, 15), 5000, 10, 500
 """The first is how many steps of a twin take as long as one of learning, off-policy and on-policy."""
+STALLED_STAGES = 5
 TABLE_FINETUNING = {"learning_rate": 0.3, "rate_decay": 0.0, "epsilon": 0.1, "epsilon_decay": 0.0}
 PREDICTOR_STEPS, PREDICTOR_SAMPLES, PREDICTOR_NOISE = 12_000, 500_000, 0.3
 """For each round of training: the new steps, the samples learned from, and the most noise on actions."""

@@ -66,7 +66,7 @@ class Ladder:
 
     def _is_enough(self, score: float) -> bool:
         if self._log.objective.is_success:
-            return score >= max(constants.TWIN_LEVEL, self._log.objective.level)
+            return score >= (1 + self._log.objective.level) / 2
         return score >= self._aim - constants.NEAR_ENOUGH * min(abs(self._aim), max(self._aim - self.unfixed, 0)) - 1e-9
 
     @property
@@ -79,8 +79,9 @@ class Ladder:
 
     def consider(self, fix: Fix) -> bool:
         """Take `fix` for the best if it is. A larger one short of the aim must be markedly better."""
-        is_larger = fix.size > self.best.size and not self._log.objective.is_success
-        least = self.score + is_larger * constants.MARKED_GAIN * abs(self.score - self.unfixed)
+        record = self._scores[self.best]
+        margin = max(constants.MARKED_GAIN * abs(self.score - self.unfixed), np.std(record) / len(record) ** 0.5)
+        least = self.score + (fix.size > self.best.size) * margin
         # The best of many short records is a lucky one, so it has to hold up on more starts.
         for is_thorough in (False, True):
             score = self.predict(fix, is_thorough)
@@ -98,9 +99,13 @@ class Ladder:
         for fix in (undone, earlier):
             if not self._is_enough(self.score):
                 self.consider(fix)
-        for rung in (self._predictors(undone), self._rungs_around(undone), train(self._trials, self._until)):
-            while self._goes_on and (fix := next(rung, None)) is not None:  # type: ignore[assignment]
-                self.consider(fix)
+        for rung in (self._predictors(undone), self._rungs_around(undone)):
+            while self._goes_on and (found := next(rung, None)) is not None:
+                self.consider(found)
+        stages, stalled = train(self._trials, self._until), 0
+        while self._goes_on and stalled < constants.STALLED_STAGES and (found := next(stages, None)) is not None:
+            record = max(map(np.mean, self._scores.values()))
+            stalled = 0 if self.consider(found) or self.predict(found) > record else stalled + 1
 
     def _predictors(self, undone: Fix) -> Iterator[Fix]:
         if (delay := int(self._diagnosis.actuators.delay.max())) and all(self._log.components.in_box):
