@@ -1,9 +1,9 @@
 """Measure by simulation how often `repair` claims what is false, in envs whose true scores are known.
 
-Each env is a corridor with a pit that the old policy walks into, or with none. What else goes wrong no action can
-prevent, so the best possible score is known exactly, and is set just under the goal: every "repaired" and every
-"nothing broken" is then false. The last rows check that true claims are made, and how often a fix that does nothing
-is called "improved".
+Each env is a corridor with a pit that the old policy walks into, or with none. What else goes wrong no
+action can prevent, so the best possible score is known exactly, and is set just under the goal: every
+"repaired" and every "nothing broken" is then false. The last rows check that true claims are made, and how
+often a fix that does nothing is called "improved".
 """
 
 import argparse
@@ -67,8 +67,20 @@ CASES = [
     Case("One start, rare slips; at best 89%", {"slip": SLIP}, CLAIMS),
     Case("No pit, rare slips; 89%", {"slip": SLIP, "pit": False}, CLAIMS),
     Case("Rare falls to 0; at best 94, target 95", {"doomed": 0.06, "fall": 0}, CLAIMS, True, {"target": 95}),
-    Case("Rare falls to -100; at best 84, target 85", {"doomed": 0.08, "fall": -100}, CLAIMS, True, {"target": 85}),
-    Case("Rare falls to -1,000; at best 78, target 80", {"doomed": 0.02, "fall": -1000}, CLAIMS, True, {"target": 80}),
+    Case(
+        "Rare falls to -100; at best 84, target 85",
+        {"doomed": 0.08, "fall": -100},
+        CLAIMS,
+        True,
+        {"target": 85},
+    ),
+    Case(
+        "Rare falls to -1,000; at best 78, target 80",
+        {"doomed": 0.02, "fall": -1000},
+        CLAIMS,
+        True,
+        {"target": 80},
+    ),
     Case(
         "The same, with `worst_return=-1000`",
         {"doomed": 0.02, "fall": -1000},
@@ -83,7 +95,8 @@ CASES = [
 
 def statuses(case: Case, seeds: range, budget: int) -> Counter:
     return Counter(
-        gr.repair(lambda obs: 0, Corridor(**case.env), budget, seed=seed, **case.settings or {}).status for seed in seeds
+        gr.repair(lambda obs: 0, Corridor(**case.env), budget, seed=seed, **case.settings or {}).status
+        for seed in seeds
     )
 
 
@@ -94,7 +107,9 @@ def main() -> None:
     parser.add_argument("--jobs", type=int, default=1)
     arguments = parser.parse_args()
     task = joblib.delayed(statuses)
-    counts = joblib.Parallel(arguments.jobs)(task(case, range(arguments.runs), arguments.budget) for case in CASES)
+    counts = joblib.Parallel(arguments.jobs)(
+        task(case, range(arguments.runs), arguments.budget) for case in CASES
+    )
     rows = [
         {
             "Env": case.name,

@@ -6,6 +6,7 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
+import gym_restructure as gr
 from gym_restructure.core.episodes import Runner
 from gym_restructure.core.objectives import success_test
 from gym_restructure.core.policies import Actor
@@ -99,3 +100,45 @@ def outcomes(policy, env, success=None, episodes=100):
     """Whether each of some fixed starts, which `repair` has not seen, ends in success."""
     runner, actor, judge = Runner(env), Actor(policy, env.action_space), success_test(env, success)
     return np.array([judge(runner.play(actor, seed)) for seed in range(episodes)])
+
+
+def repair_with(proposers, policy, env, budget=20_000, seed=0, **settings):
+    """`repair`, with only these searches."""
+    spaces = env.observation_space, env.action_space
+    return gr.resume(
+        gr.RepairSession(policy, *spaces, budget, proposers=proposers, seed=seed, **settings), env
+    )
+
+
+def mean_return(policy, env, episodes=20):
+    runner, actor = Runner(env), Actor(policy, env.action_space)
+    return np.mean([runner.play(actor, seed).total_reward for seed in range(episodes)])
+
+
+class Cart(gym.Env):
+    """Hold a cart at 0, for 40 steps. There is no success flag: each step costs the distance."""
+
+    observation_space, action_space = (
+        spaces.Box(-50, 50, (2,), np.float64),
+        spaces.Box(-4, 4, (1,), np.float64),
+    )
+
+    def __init__(self, mass=1.0, slope=0.0):
+        self.mass, self.slope = mass, slope
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.steps, self.state = (
+            0,
+            np.array([self.np_random.choice([-1, 1]) * self.np_random.uniform(0.8, 1), 0]),
+        )
+        return self.state.copy(), {}
+
+    def step(self, action):
+        speed = self.state[1] + 0.25 * (np.clip(action[0], -4, 4) / self.mass + self.slope)
+        self.steps, self.state = self.steps + 1, np.clip([self.state[0] + 0.25 * speed, speed], -50, 50)
+        return self.state.copy(), -abs(self.state[0]), False, self.steps == 40, {}
+
+
+def centring(observation):
+    return np.clip([-3 * observation[0] - 2.5 * observation[1]], -4, 4)

@@ -59,6 +59,8 @@ PROBE_STEPS, SCOUTING_STEPS, STARTS = 120, 300, 200
 # The twin.
 DIAGNOSIS_STEPS, MOST_DIAGNOSIS_STEPS = 100, 400
 """The real steps taken at a time for a diagnosis, and at most before a fix is sought."""
+REFIT_GROWTH = 1.5
+"""When a refit has brought no new fix, the next waits for this many times the real steps."""
 TARGET_SLACK = 0.1
 """The default target lies this share below the old policy's return in the old env."""
 NEAR_ENOUGH = 0.05

@@ -91,8 +91,9 @@ class Log:
         """Logged episodes without rewards, where those can serve only the diagnosis."""
         self.env_before: Any = None
         self.diagnosis: Any = None
-        self.twin_predicts: Callable[[Fix], float] | None = None
-        """Gives a fix's mean score in the twin, while that can be trusted."""
+        self.trusts_twin = False
+        """Whether the twin fits the real steps, and gave a fix that did for real as it did there."""
+        self.is_worse_in_twin: Callable[[Fix], bool] = lambda fix: False
         self.refit: Callable[[], Any] | None = None
         """Brings the diagnosis up to date."""
         self.jobs = 1

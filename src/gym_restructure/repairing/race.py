@@ -4,6 +4,7 @@ There is one rule. Each proposer bids the steps that it has used since it last m
 those it says it needs next, and the lowest bid gets the next episode. Measuring the best fix bids likewise.
 """
 
+import math
 from collections import Counter
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -11,6 +12,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from gym_restructure.core.episodes import Episode
+from gym_restructure.fixes import Fix
 from gym_restructure.repairing import constants
 from gym_restructure.repairing.candidates import Candidate
 from gym_restructure.repairing.log import Log, Trial
@@ -29,6 +31,7 @@ class _Bidder:
     spent: float = 0.0
     quoted: float = 0.0
     wakes_at: float = 0.0
+    vetoes: int = 0
 
     @property
     def bid(self) -> float:
@@ -101,15 +104,19 @@ class Race:
 
     def _next_turn(self) -> Task[None]:
         log = self.log
-        awake = [each for each in self._bidders if each.wakes_at <= log.steps]
-        # A twin that can be trusted has the first word, since its tries cost nothing.
+        # The other searches have been run in the twin. While that can be trusted, they get no real steps.
+        allowed = [each for each in self._bidders if each.name == TWIN or not log.trusts_twin]
         bidder = min(
-            awake, key=lambda each: (each.name != TWIN or not log.twin_predicts, each.bid), default=None
+            (each for each in allowed if each.wakes_at <= log.steps), key=lambda each: each.bid, default=None
         )
         measuring = (self._measuring_steps + log.usual_length) / constants.MEASURING_SHARE
         began = log.steps
         if bidder is None:
-            self._bidders.clear()
+            leader = self.verifier.leader
+            if log.trusts_twin and leader.episodes < self._enough_episodes(leader) and not leader.is_refused:
+                yield from self._play(leader)
+            else:
+                self._bidders.clear()
         elif measuring < min(bidder.bid, self.steps_by_proposer.total()) and (best := self._most_promising()):
             yield from self._measure(best)
             self._measuring_steps += log.steps - began
@@ -139,10 +146,25 @@ class Race:
             case Idle():
                 bidder.wakes_at = 1.1 * self.log.steps + 1
             case Proposal():
-                bidder.reply = self.verifier.enter(message, bidder.name)
-                yield from self._challenge(bidder.reply)
+                candidate = bidder.reply = self.verifier.enter(message, bidder.name)
+                if bidder.name != TWIN and self._is_vetoed(bidder, message.fix):
+                    self.verifier.refuse(candidate)
+                else:
+                    yield from self._challenge(candidate)
             case _:
-                bidder.reply = yield message
+                plays = [each for each in message if not self._is_vetoed(bidder, each.fix)]
+                trials = iter((yield plays) if plays else ())
+                bidder.reply = [
+                    next(trials) if each in plays else Trial(Episode([]), None, [], 0) for each in message
+                ]
+
+    def _is_vetoed(self, bidder: _Bidder, fix: Fix) -> bool:
+        """Keep off the real env a fix that the twin expects to harm. A proposer of many such gives up."""
+        is_vetoed = bool(fix) and self.log.is_worse_in_twin(fix)
+        bidder.vetoes = bidder.vetoes + 1 if is_vetoed else 0
+        if bidder.vetoes >= constants.MOST_REFUSALS:
+            bidder.wakes_at = math.inf
+        return is_vetoed
 
     def _play(self, candidate: Candidate) -> Task[None]:
         self._playing = candidate
@@ -166,7 +188,10 @@ class Race:
         def hope(candidate: Candidate) -> float:
             return verifier.estimate(candidate) + verifier.error(candidate)
 
-        is_old_in = goal is not None and hope(verifier.old) >= goal
+        old = verifier.old
+        is_old_in = goal is not None and (
+            hope(old) >= goal or (not verifier.leader.fix and old.episodes < self._enough_episodes(old))
+        )
         return max([*verifier.contenders(), *[verifier.old] * is_old_in], key=hope, default=None)
 
     def _measure(self, candidate: Candidate) -> Task[None]:

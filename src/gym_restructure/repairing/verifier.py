@@ -90,10 +90,9 @@ class Verifier:
         """
         episode, objective = trial.episode, self.objective
         if not len(episode):
-            candidate.is_refused = True
             if candidate.test is not None and is_fresh:  # Or refusing the hard starts would earn a verdict.
                 candidate.test.add(self.floor(candidate), self.floor(candidate))
-            self._update_leader()
+            self.refuse(candidate)
             return
         self._follow_objective()
         if not candidate.fix and candidate.test is None and objective.goal is not None:
@@ -111,6 +110,11 @@ class Verifier:
             self.old_by_seed[episode.seed] = trial
         elif not score and objective.is_success:
             candidate.unpaired.append(trial)
+        self._update_leader()
+
+    def refuse(self, candidate: Candidate) -> None:
+        """Rule out a fix that may not be played."""
+        candidate.is_refused = True
         self._update_leader()
 
     def _follow_objective(self) -> None:
@@ -149,7 +153,7 @@ class Verifier:
         """Whether to stop: the goal is shown, and more episodes would cost much or tell little.
 
         Each rule leaves room for a rare gap. And a floor that is only assumed may hide a rare, deep fall, so
-        a return is tested until a fall in one episode of a hundred would have shown, or half the budget is gone.
+        a return is tested until a fall in one episode of 100 would have shown, or for half the budget.
         """
         if not self.is_shown(candidate):
             return False

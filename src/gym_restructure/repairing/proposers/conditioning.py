@@ -37,7 +37,7 @@ def put_under_a_condition(log: Log, fix: Fix) -> Task[bool]:
         if not condition.clauses:
             break
         candidate, has_helped = (yield Proposal(When(condition, fix))), True
-        failure = candidate.trials[-1]
+        failure = candidate.trials[-1] if candidate.trials else failure
     return has_helped
 
 

@@ -59,7 +59,7 @@ def try_detours(log: Log) -> Proposer:
             fixes += made
             rules, _ = induce(log, fixes, _keeps(log), TOLERANT)
         candidate = yield Proposal(rules)
-        failure = candidate.trials[-1]
+        failure = candidate.trials[-1] if candidate.trials else failure
 
 
 def _draw(log: Log, failure: Trial, helped: list[_Detour]) -> _Detour:

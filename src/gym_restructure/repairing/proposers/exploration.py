@@ -244,7 +244,9 @@ class _Explorer:
         usual = self._usual_action(node)
         if usual not in edges:
             options.append(Option(usual, None, 1.0, TRUST))
-        if untried := self._priors.shortlist(node, lambda each: each in node.edges or each in edges or each == usual):
+        if untried := self._priors.shortlist(
+            node, lambda each: each in node.edges or each in edges or each == usual
+        ):
             promise, action = self._priors.best(node, untried, route.works_from)
             options.append(Option(action, None, 1.0, value + gain * promise))
         return options

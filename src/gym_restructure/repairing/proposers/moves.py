@@ -77,6 +77,7 @@ def families(log: Log, scale: float) -> Iterator[list[Move]]:
         reach, places = scale * (high - low) / 8, range(actions.width)
         reversals, _, swaps = wirings(actions.width)
         yield [Move("action", wiring) for wiring in reversals]
+        yield [Move("action", wiring) for wiring in swaps]
         yield [
             *(Move("action", tuple(Adjustment("gain", at, gain) for at in places)) for gain in gains),
             *(Move("action", tuple(Adjustment("lead", at, lead) for at in places)) for lead in (scale / 2,)),
@@ -97,8 +98,6 @@ def families(log: Log, scale: float) -> Iterator[list[Move]]:
         for at, spread in spreads.items()
         for way in (1, -1)
     ]
-    if actions.is_continuous:
-        yield [Move("action", wiring) for wiring in swaps]
     if spreads:
         yield [Move("observation", tuple(Adjustment("lead", at, scale) for at in spreads))]
     for gain in (-1.0, *gains):

@@ -17,7 +17,9 @@ LEAST_GAIN = 0.004
 class Route:
     def __init__(self, log: Log, coordinates: Coordinates) -> None:
         self._graph = log.graph
-        self.starts = list(dict.fromkeys(trial.path[0] for trial in log.mapped[: -3 * MAX_STARTS : -1]))[:MAX_STARTS]
+        self.starts = list(dict.fromkeys(trial.path[0] for trial in log.mapped[: -3 * MAX_STARTS : -1]))[
+            :MAX_STARTS
+        ]
         self.planner = Planner(log)
         self._informed = informed_edges(log, coordinates)
         plan = self.planner.solve(self.starts, self._options, 0.0, MAX_STATES)

@@ -12,6 +12,7 @@ from gym_restructure.core.episodes import Runner
 from gym_restructure.diagnosis import Diagnosis
 from gym_restructure.fixes import NO_FIX, Fix, chain
 from gym_restructure.repairing import constants
+from gym_restructure.repairing.candidates import Candidate
 from gym_restructure.repairing.driving import drive
 from gym_restructure.repairing.log import Log
 from gym_restructure.repairing.models.residual_space import can_take_a_residual
@@ -54,7 +55,7 @@ class Ladder:
         count = int(np.clip(constants.VALIDATION_STEPS // before.usual_length, *limits))
         self._seeds = [log.fresh_seed() for _ in range(3 * count)]
         self._scores: dict[Fix, list[float]] = {}
-        self.best = NO_FIX
+        self.best = self._earlier = NO_FIX
         self.score = self.unfixed = self.predict(NO_FIX)
 
     def predict(self, fix: Fix, is_thorough: bool = False) -> float:
@@ -64,10 +65,27 @@ class Ladder:
             scores += self._trials.scores(fix, seeds).scores.tolist()
         return float(np.mean(scores))
 
+    def is_worse(self, fix: Fix) -> bool:
+        """Whether the twin expects a fix to do worse than the old policy."""
+        return self.predict(fix) < self.predict(NO_FIX)
+
+    def agrees_with(self, candidate: Candidate) -> bool:
+        """Whether a fix's real episodes are about as good as the twin says."""
+        predicted = self.predict(candidate.fix)
+        spread = max(np.std(self._scores[candidate.fix]), constants.TARGET_SLACK * abs(predicted))
+        return not candidate.episodes or bool(
+            candidate.mean >= predicted - 3 * spread / candidate.episodes**0.5
+        )
+
     def _is_enough(self, score: float) -> bool:
         if self._log.objective.is_success:
             return score >= (1 + self._log.objective.level) / 2
-        return score >= self._aim - constants.NEAR_ENOUGH * min(abs(self._aim), max(self._aim - self.unfixed, 0)) - 1e-9
+        return (
+            score
+            >= self._aim
+            - constants.NEAR_ENOUGH * min(abs(self._aim), max(self._aim - self.unfixed, 0))
+            - 1e-9
+        )
 
     @property
     def _goes_on(self) -> bool:
@@ -80,8 +98,10 @@ class Ladder:
     def consider(self, fix: Fix) -> bool:
         """Take `fix` for the best if it is. A larger one short of the aim must be markedly better."""
         record = self._scores[self.best]
-        margin = max(constants.MARKED_GAIN * abs(self.score - self.unfixed), np.std(record) / len(record) ** 0.5)
-        least = self.score + (fix.size > self.best.size) * margin
+        margin = max(
+            constants.MARKED_GAIN * abs(self.score - self.unfixed), np.std(record) / len(record) ** 0.5
+        )
+        least = self.score + (fix.size > self.best.size or self.best == self._earlier) * margin
         # The best of many short records is a lucky one, so it has to hold up on more starts.
         for is_thorough in (False, True):
             score = self.predict(fix, is_thorough)
@@ -94,16 +114,23 @@ class Ladder:
         """`earlier` is what the last twin gave."""
         diagnosis = self._diagnosis
         undone = chain(undo_sensors(diagnosis.sensors), undo_actuators(diagnosis.actuators, self._log))
-        if self._is_enough(self.score):
+        self._earlier, goal = earlier, self._log.objective.goal
+        # A change that leaves the old policy well above its goal needs no fix.
+        harmless = self._aim if goal is None else (goal + self._aim) / 2
+        if self.unfixed >= harmless:
             self.score = self.unfixed = self.predict(NO_FIX, is_thorough=True)
-        for fix in (undone, earlier):
+            if self.unfixed >= harmless:
+                return
+        for fix in (earlier, undone):
             if not self._is_enough(self.score):
                 self.consider(fix)
         for rung in (self._predictors(undone), self._rungs_around(undone)):
             while self._goes_on and (found := next(rung, None)) is not None:
                 self.consider(found)
         stages, stalled = train(self._trials, self._until), 0
-        while self._goes_on and stalled < constants.STALLED_STAGES and (found := next(stages, None)) is not None:
+        while (
+            self._goes_on and stalled < constants.STALLED_STAGES and (found := next(stages, None)) is not None
+        ):
             record = max(map(np.mean, self._scores.values()))
             stalled = 0 if self.consider(found) or self.predict(found) > record else stalled + 1
 

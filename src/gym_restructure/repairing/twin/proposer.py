@@ -10,6 +10,7 @@ from gym_restructure.diagnosis import Diagnosis, diagnose
 from gym_restructure.diagnosis.copying import Blueprint
 from gym_restructure.fixes import NO_FIX, Fix
 from gym_restructure.repairing import constants
+from gym_restructure.repairing.candidates import Candidate
 from gym_restructure.repairing.log import Log
 from gym_restructure.repairing.protocol import Play, Proposal, Proposer, Task, idle_until, play
 from gym_restructure.repairing.twin.ladder import Ladder, Reference
@@ -64,20 +65,24 @@ class TwinProposer:
 
     def __call__(self, log: Log) -> Proposer:
         best: Fix = NO_FIX
+        candidate: Candidate | None = None
         while True:
             diagnosis = yield from self._diagnose()
             left = self._free_budget - log.free_steps
             until = log.free_steps + left * constants.CLIMB_SHARES[diagnosis.trusted]
             ladder = Ladder(log, diagnosis, self._before, self._aim, until, self._new_session)
-            if diagnosis.differs:
+            # Where nothing seems to have changed, the old policy gets its chance first.
+            if diagnosis.differs or candidate is not None:
                 ladder.climb(best)
-            log.twin_predicts = ladder.predict if diagnosis.trusted else None
-            is_news, best = ladder.best != best, ladder.best
+            is_sound = diagnosis.trusted and (candidate is None or ladder.agrees_with(candidate))
+            log.trusts_twin = is_sound and bool(ladder.best)
+            log.is_worse_in_twin = ladder.is_worse if is_sound else lambda fix: False
+            if candidate is not None and ladder.best == best:
+                # Nothing more can come of these steps.
+                yield from _idle_until(log, constants.REFIT_GROWTH * log.steps)
+                continue
+            best = ladder.best
             candidate = yield Proposal(best, ladder.score, supersedes=True, unfixed=ladder.unfixed)
-            if not is_news:
-                # Nothing more can come of these steps. Others may bring more.
-                wanted = 1.5 * log.steps if candidate.fix or diagnosis.differs else log.steps
-                yield from idle_until(lambda wanted=wanted: log.steps > wanted)  # type: ignore[misc]
 
     def _diagnose(self) -> Task[Diagnosis]:
         """Fit to all the steps so far, and take a few more for as long as the fit asks for them."""
@@ -89,7 +94,12 @@ class TwinProposer:
                 seen = sum(map(len, self._episodes))
                 # Trying a fix brings more steps too, so a first cause is enough to go on.
                 has_cause = diagnosis.changes and (diagnosis.trusted or log.states_recur)
-                if has_cause or not diagnosis.wants or seen >= constants.MOST_DIAGNOSIS_STEPS or not log.budget:
+                if (
+                    has_cause
+                    or not diagnosis.wants
+                    or seen >= constants.MOST_DIAGNOSIS_STEPS
+                    or not log.budget
+                ):
                     return diagnosis
                 if diagnosis.wants == "exploration":
                     request = self._exploring(diagnosis)
@@ -124,3 +134,7 @@ class TwinProposer:
             log.free_steps += log.diagnosis.free_steps
         assert log.diagnosis is not None
         return log.diagnosis
+
+
+def _idle_until(log: Log, steps: float) -> Task[None]:
+    yield from idle_until(lambda: log.steps > steps)

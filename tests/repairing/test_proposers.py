@@ -1,0 +1,232 @@
+"""Each proposer, alone, on a change that calls for it."""
+
+import time
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from gymnasium.wrappers import TransformAction, TransformObservation
+from repair_worlds import (
+    Cart,
+    Plane,
+    Unseeded,
+    blocks,
+    centring,
+    mean_return,
+    outcomes,
+    repair_with,
+    stacker,
+    zigzag,
+)
+
+import gym_restructure as gr
+from gym_restructure.episodes import Runner
+from gym_restructure.policies import Actor
+
+CORRECTIONS = ["corrections"]
+
+
+class Treadmill(gym.Env):
+    """1,000 steps, each paid for how well four motors follow a rhythm."""
+
+    observation_space = action_space = gym.spaces.Box(-1, 1, (4,))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.steps, self.phases = 0, self.np_random.uniform(0, 7, 4)
+        return np.float32(np.sin(self.phases)), {}
+
+    def step(self, action):
+        reward = 1 - np.square(action - np.sin(self.phases)).mean()
+        self.steps, self.phases = self.steps + 1, self.phases + np.array([0.7, 0.9, 1.1, 1.3])
+        return np.float32(np.sin(self.phases)), reward, False, self.steps == 1000, {}
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        (lambda action: action * [1, 1, -1, 1], "Reverse the sign of action[2]."),
+        (lambda action: action[[0, 3, 2, 1]], "Swap action[1] and action[3]."),
+    ],
+)
+def test_miswired_motors_are_found_in_short_episodes(change, words):
+    env = Unseeded(TransformAction(Treadmill(), change, None))
+    result = repair_with(CORRECTIONS, lambda obs: obs, env, budget=9000, target=980)
+    assert result.explanations == [words]
+    assert result.changed_share == pytest.approx(1, abs=0.01)
+
+
+def test_a_reversed_motor_is_found_before_a_second_episode_could_end():
+    env = Unseeded(TransformAction(Treadmill(), lambda action: action * [1, -1, 1, 1], None))
+    assert gr.repair(lambda obs: obs, env, budget=1999, seed=0).explanations == [
+        "Reverse the sign of action[1]."
+    ]
+
+
+@pytest.mark.parametrize(
+    "env",
+    [Cart(slope=2), TransformObservation(Cart(), lambda obs: obs + np.array([0.6, 0]), None)],
+    ids=["a steady force", "a biased sensor"],
+)
+def test_an_offset_is_tuned_until_the_return_is_back(env):
+    healthy, broken = mean_return(centring, Cart()), mean_return(centring, env)
+    result = repair_with(CORRECTIONS, centring, env, budget=8000)
+    assert mean_return(result.policy, env) > healthy - 0.15 * (healthy - broken)
+
+
+def test_a_setpoint_is_moved_where_actions_are_discrete():
+    class Thermostat(gym.Env):
+        observation_space, action_space = gym.spaces.Box(-99, 99, (1,)), gym.spaces.Discrete(13)
+
+        def reset(self, *, seed=None, options=None):
+            super().reset(seed=seed)
+            self.steps, self.heat = 0, self.np_random.uniform(15, 25)
+            return np.float32([self.heat]), {}
+
+        def step(self, action):
+            self.steps, self.heat = self.steps + 1, self.heat + action - 6 + self.np_random.normal()
+            return np.float32([self.heat]), -abs(self.heat - 26), False, self.steps == 30, {}
+
+    result = repair_with(
+        CORRECTIONS, lambda obs: int(np.clip(26.5 - obs[0], 0, 12)), Thermostat(), budget=4000
+    )
+    assert result.policy.predict(np.float32([26]))[0] in (5, 6, 7)
+
+
+def test_a_correction_that_suits_only_some_starts_gets_a_condition():
+    class Gears(gym.Env):
+        """Drive from 1 to 0. With a load above 0.6, the motor now turns the other way."""
+
+        observation_space, action_space = gym.spaces.Box(-9, 9, (2,)), gym.spaces.Box(-1, 1, (1,))
+
+        def reset(self, *, seed=None, options=None):
+            super().reset(seed=seed)
+            self.steps, self.state = 0, np.float32([1, self.np_random.random()])
+            return self.state.copy(), {}
+
+        def step(self, action):
+            self.state[0] += action[0] * (-0.5 if self.state[1] > 0.6 else 0.5)
+            self.steps, won = self.steps + 1, bool(abs(self.state[0]) < 0.1)
+            return self.state.copy(), float(won), won, self.steps == 6, {"is_success": won}
+
+    result = repair_with(CORRECTIONS, lambda obs: np.clip(-obs[:1], -1, 1), Gears())
+    (words,) = result.explanations
+    assert words.startswith("When obs_1 >= 0.")
+    assert words.endswith("reverse the sign of action[0].")
+    assert outcomes(result.policy, Gears()).mean() >= 0.9
+    assert 0.2 < result.changed_share < 0.6
+
+
+def test_the_model_search_finds_a_way_round_a_pit():
+    result = repair_with(["rules from a learned model"], zigzag, Plane(pit=True))
+    assert outcomes(result.policy, Plane(pit=True)).mean() >= 0.95
+    assert result.changed_share < 0.5
+
+
+def test_a_residual_learns_to_balance():
+    env = gym.make("CartPole-v1", max_episode_steps=60)
+    result = repair_with(
+        ["a linear residual"], lambda obs: 0, env, success=lambda played: not played.terminated
+    )
+    assert outcomes(result.policy, env, result.success, episodes=30).mean() >= 0.9
+
+
+def test_single_changes_repair_what_hidden_state_keeps_from_a_plan():
+    class Ring(gym.Env):
+        """Six places seen as three. Action 1 moves on, but for the third, where it is 0."""
+
+        observation_space, action_space = gym.spaces.Discrete(3), gym.spaces.Discrete(2)
+
+        def reset(self, *, seed=None, options=None):
+            super().reset(seed=seed)
+            self.place, self.steps, self.travelled = int(self.np_random.integers(6)), 0, 0
+            return self.place // 2, {}
+
+        def step(self, action):
+            moves = int(action == (self.place < 4))
+            self.place, self.steps = (self.place + moves) % 6, self.steps + 1
+            self.travelled += moves
+            return self.place // 2, float(moves), False, self.steps == 20, {"is_success": self.travelled > 12}
+
+    runner, rng = Runner(Ring()), np.random.default_rng(0)
+    wandering = [runner.play(Actor(lambda _: rng.integers(2), Ring.action_space), n) for n in range(60)]
+    result = repair_with(["single changes of action"], lambda state: 1, Ring(), episodes=wandering)
+    assert [result.policy.predict(state)[0] for state in range(3)] == [1, 1, 0]
+
+
+def test_exploring_learns_to_last_where_no_episode_has():
+    class Loop(gym.Env):
+        observation_space, action_space = gym.spaces.Discrete(6), gym.spaces.Discrete(2)
+
+        def __init__(self, pay):
+            self.pay = pay
+
+        def reset(self, *, seed=None, options=None):
+            super().reset(seed=seed)
+            self.cell, self.steps = int(self.np_random.integers(6)), 0
+            return self.cell, {}
+
+        def step(self, action):
+            fell = bool(self.cell == 3 and action == 0)
+            self.cell, self.steps = (self.cell + 1) % 6, self.steps + 1
+            return (
+                self.cell,
+                self.pay - fell,
+                fell,
+                self.steps == 30,
+                {"is_success": self.steps == 30 and not fell},
+            )
+
+    for pay in (1.0, 0.0):
+        assert outcomes(
+            repair_with(["rules from exploring"], lambda obs: 0, Loop(pay)).policy, Loop(pay)
+        ).all()
+
+
+def test_counting_states_does_not_depend_on_whole_numbers():
+    def repaired(shift):
+        env = TransformObservation(blocks(), lambda obs: np.float32(obs + shift), gym.spaces.Box(0, 9, (4,)))
+        result = gr.repair(lambda obs: stacker(obs - shift), env, seed=0)
+        return result.status, result.found_by, result.env_steps
+
+    assert repaired(0.5) == repaired(0)
+    assert repaired(0.5)[:2] == ("repaired", "rules from exploring")
+
+
+class Lock(gym.Env):
+    """The third of four steps is fatal unless it takes `key`. A part of the action may be masked there."""
+
+    observation_space = gym.spaces.Discrete(5)
+
+    def __init__(self, action_space, opens, mask=None):
+        self.action_space, self.opens, self.masked = action_space, opens, 0
+        if mask is not None:
+            self.action_masks = lambda: np.array(mask) | (self.cell != 2)
+
+    def reset(self, *, seed=None, options=None):
+        self.cell = 0
+        return 0, {}
+
+    def step(self, action):
+        fell = self.cell == 2 and not self.opens(action)
+        self.masked += self.cell == 2 and hasattr(self, "action_masks") and action[1] == 1
+        self.cell += not fell
+        return self.cell, 0.0, fell or self.cell == 4, False, {"is_success": self.cell == 4}
+
+
+def test_one_action_among_hundreds_is_found():
+    result = gr.repair(lambda obs: 0, Lock(gym.spaces.Discrete(300), lambda action: action == 211), seed=0)
+    assert [result.policy.predict(state)[0] for state in range(4)] == [0, 0, 211, 0]
+
+
+def test_masks_of_several_parts_are_obeyed():
+    env = Lock(gym.spaces.MultiDiscrete([2, 2]), any, mask=[True, True, True, False])
+    result = gr.repair(lambda obs: np.zeros(2, int), env, seed=0)
+    assert (result.policy.predict(2)[0].tolist(), env.masked) == ([1, 0], 0)
+
+
+def test_a_time_limit_ends_a_search_that_would_go_on(monkeypatch):
+    ticks = iter(range(10**9))
+    monkeypatch.setattr(time, "perf_counter", lambda: next(ticks) / 20)
+    result = gr.repair(centring, Cart(), budget=10**9, target=0, time_limit=2, seed=0)
+    assert "The time limit was reached." in result.notes

@@ -1,0 +1,201 @@
+"""`repair` with the env that the policy was trained in."""
+
+from functools import partial
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from gymnasium.wrappers import TransformAction, TransformObservation
+from hypothesis import given
+from hypothesis import strategies as st
+from repair_worlds import (
+    Cart,
+    Counted,
+    Plane,
+    Unseeded,
+    beeline,
+    blocks,
+    centring,
+    lake,
+    mean_return,
+    outcomes,
+    stacker,
+)
+from stable_baselines3 import PPO
+
+import gym_restructure as gr
+from gym_restructure.core.objectives import Objective
+from gym_restructure.core.situations import Describer
+from gym_restructure.diagnosis import Actuators, Sensors
+from gym_restructure.diagnosis.interface import ActuatorState
+from gym_restructure.experiments.benchmark.changes import DelayActions
+from gym_restructure.fixes import NO_FIX, FixedPolicy, Predictor
+from gym_restructure.repairing import constants
+from gym_restructure.repairing.log import Log
+from gym_restructure.repairing.twin.evolve import CorrectionSpace, evolve
+from gym_restructure.repairing.twin.train import train
+from gym_restructure.repairing.twin.trials import TwinTrials
+from gym_restructure.repairing.twin.undo import undo_actuators, undo_sensors
+from gym_restructure.tabular import QRule, TabularAgent
+
+BOX = gym.spaces.Box(-1e3, 1e3, (3,), np.float64)
+
+
+def log_for(policy, env):
+    return Log(policy, Describer.for_env(env), Objective(), 1, 0, 100)
+
+
+def three(low, high):
+    return st.lists(st.floats(low, high), min_size=3, max_size=3).map(np.array)
+
+
+@given(st.permutations(range(3)), three(0.3, 2), three(-0.5, 0.5), three(0, 0.8), three(0, 0.3))
+def test_the_motors_get_what_the_old_policy_meant(wiring, gain, offset, lag, dead_band):
+    actuators = Actuators.of(BOX, {})
+    vars(actuators).update(
+        wiring=np.array(wiring), gain=gain * [1, -1, 1], offset=offset, lag=lag, dead_band=dead_band
+    )
+    log = Log(lambda obs: obs, Describer(BOX, BOX), Objective(), 1, 0)
+    policy, motors, state = (
+        FixedPolicy(lambda obs: obs, undo_actuators(actuators, log), log.describer),
+        ActuatorState(BOX),
+        None,
+    )
+    # The lag starts from rest, and the fix from the first action, so the two meet once that has faded.
+    for meant in np.random.default_rng(0).uniform(-1, 1, (40, 3)):
+        command, state = policy.predict(meant, state)
+        executed = motors.step(actuators, command)
+    assert executed == pytest.approx(meant, abs=0.03)
+
+
+@given(st.permutations(range(3)), three(0.3, 2), three(-2, 2))
+def test_the_old_policy_sees_what_the_sensors_should_read(order, scale, bias):
+    sensors, true = Sensors(np.array(order), scale, bias), np.array([0.3, -1.0, 0.7])
+    policy = FixedPolicy(lambda obs: obs, undo_sensors(sensors), Describer(BOX, BOX))
+    assert policy.predict(sensors.reading(true))[0] == pytest.approx(true, abs=0.05)
+
+
+def test_a_reversed_motor_is_undone_after_one_episode_and_free_steps_are_apart():
+    env, simulator = (
+        Counted(TransformAction(Plane(continuous=True), lambda a: a * [1, -1], None)),
+        Plane(continuous=True),
+    )
+    result = gr.repair(beeline, Unseeded(env), env_before=simulator, seed=0)
+    assert (result.status, result.explanations) == ("repaired", ["Reverse the sign of action[1]."])
+    assert [change.name for change in result.diagnosis.changes] == ["action_gain[1]"]
+    assert result.history[0][0] <= 80
+    assert result.env_steps == env.steps
+    assert result.free_steps > 0
+    assert not hasattr(simulator, "place")
+
+
+def test_the_default_target_comes_from_the_old_env():
+    env = TransformObservation(Cart(), lambda obs: obs + np.array([0.6, 0]), None)
+    result = gr.repair(centring, env, budget=500, env_before=Cart(), seed=0)
+    assert result.target == pytest.approx(1.1 * mean_return(centring, Cart(), 100), rel=0.03)
+    assert result.explanations == ["Subtract 0.6 from obs_0, before the old policy sees it."]
+
+
+def test_a_delay_gets_a_predictor():
+    env = DelayActions(Cart(), 2)
+    result = gr.repair(centring, env, budget=300, env_before=Cart(), target=-6, free_budget=150_000, seed=0)
+    assert isinstance(result.policy.fix, Predictor)
+    # The first two steps are lost whatever is done.
+    assert mean_return(result.policy, env) > mean_return(centring, Cart()) - 2.2 > mean_return(centring, env)
+
+
+def test_rules_are_found_in_the_twin_and_no_other_search_takes_real_steps():
+    result = gr.repair(stacker, blocks(), env_before=blocks(changed=False), seed=0)
+    assert (result.status, list(result.tried)) == ("repaired", ["fixes from the twin"])
+    assert outcomes(result.policy, blocks()).all()
+
+
+def test_an_unchanged_env_gets_no_fix():
+    result = gr.repair(stacker, blocks(changed=False), env_before=blocks(changed=False), seed=0)
+    assert (result.status, result.explanations, result.diagnosis.changes) == ("nothing broken", [], [])
+
+
+def test_a_misleading_simulator_leaves_the_other_searches_their_turn():
+    def down_then_right(state):
+        return 1 if state < 12 else 2
+
+    # In the simulator the only other way is a hole, which the old policy's steps cannot show.
+    env, simulator = lake(["SFFF", "FFFF", "HFFF", "FFFG"]), lake(["SHFF", "FHFF", "FHFF", "FFFG"])
+    result = gr.repair(down_then_right, env, env_before=simulator, free_budget=30_000, seed=0)
+    assert outcomes(result.policy, env, episodes=1).all()
+
+
+def test_a_fix_that_the_twin_expects_to_harm_is_never_played():
+    # Nothing beats the old policy here, so the target keeps every search trying.
+    def best(observation):
+        return np.clip([-(observation[0] / 0.25 + observation[1]) / 0.25], -4, 4)
+
+    session = gr.RepairSession(
+        best,
+        Cart.observation_space,
+        Cart.action_space,
+        2000,
+        env_before=Cart(),
+        target=0,
+        free_budget=10,
+        proposers=["corrections"],
+        seed=0,
+    )
+    result, env = gr.resume(session, Cart()), Cart()
+    played = {trial.fix for trial in session._log.trials if trial.fix}
+    assert result.diagnosis.trusted
+    assert all(mean_return(FixedPolicy(best, fix, result.describer), env) > -5 for fix in played)
+    without = gr.RepairSession(
+        best, Cart.observation_space, Cart.action_space, 2000, target=0, proposers=["corrections"], seed=0
+    )
+    gr.resume(without, Cart())
+    assert min(trial.episode.total_reward for trial in without._log.trials) < -100
+
+
+def test_tuning_finds_the_offset_that_cancels_a_slope():
+    log = log_for(centring, Cart())
+    trials = TwinTrials(log, partial(Cart, slope=2))
+    space = CorrectionSpace(log, [TwinTrials(log, Cart).episode(NO_FIX)])
+    means = evolve(trials, space, NO_FIX, 0.1, 200)
+    *_, point = (next(means) for _ in range(25))
+    assert trials.policy(space.fix(point)).predict(np.zeros(2))[0] == pytest.approx([-2], abs=0.2)
+
+
+@pytest.mark.parametrize("where", ["processes", "dask"])
+def test_workers_give_the_same_scores_as_one_process(where, monkeypatch):
+    from distributed import LocalCluster
+
+    monkeypatch.setattr(constants, "STEPS_BEFORE_WORKERS", 0)
+    monkeypatch.setattr(constants, "STEPS_WORTH_SENDING", 0)
+    log = log_for(centring, Cart())
+    trials = TwinTrials(log, Cart)
+    alone = trials.scores(NO_FIX, range(5)).returns
+    trials._stage.envs = None  # This process can play no more.
+    if where == "processes":
+        log.jobs = 2
+        assert trials.scores(NO_FIX, range(5)).returns.tolist() == alone.tolist()
+    else:
+        with LocalCluster(
+            n_workers=1, threads_per_worker=2, processes=False, dashboard_address=None
+        ) as cluster:
+            log.scheduler = cluster.scheduler_address
+            assert trials.scores(NO_FIX, range(5)).returns.tolist() == alone.tolist()
+    assert log.free_steps == 400
+
+
+def test_a_table_is_trained_further_as_a_copy():
+    old = TabularAgent(QRule(), lake(["SFF", "HFF", "HHG"]), seed=0).learn(5000)
+    make = partial(lake, ["SHF", "FFF", "HHG"])
+    *_, fix = train(TwinTrials(log_for(old, make()), make), until=200_000)
+    assert (fix.policy.predict(0, deterministic=True)[0], old.predict(0, deterministic=True)[0]) == (1, 2)
+
+
+def test_a_network_is_trained_further_with_its_own_algorithm(monkeypatch):
+    monkeypatch.setattr(constants, "LEAST_TRAINING_STEPS", 1)
+    make = partial(lake, ["SG"])
+    old = PPO("MlpPolicy", make(), n_steps=64, batch_size=64, learning_rate=0.003, seed=0)
+    old.policy.action_net.bias.data[0] = 1
+    log = log_for(old, make())
+    *_, fix = train(TwinTrials(log, make), until=15 * 640)
+    assert (fix.policy.predict(0, deterministic=True)[0], old.predict(0, deterministic=True)[0]) == (2, 0)
+    assert log.free_steps == 640
