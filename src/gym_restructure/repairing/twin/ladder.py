@@ -50,6 +50,8 @@ class Ladder:
     ) -> None:
         self._log, self._diagnosis, self._before, self._aim, self._until = log, diagnosis, before, aim, until
         self._new_session = new_session
+        # Under a time limit, some is kept for trying the fix.
+        self._seconds_to_keep = constants.RESERVE * log.seconds_left if log.seconds_left < np.inf else 0.0
         self._trials = TwinTrials(log, partial(deepcopy, diagnosis.twin(randomize=True, noise=True)))
         limits = constants.VALIDATION_EPISODES[log.objective.is_success]
         count = int(np.clip(constants.VALIDATION_STEPS // before.usual_length, *limits))
@@ -92,7 +94,7 @@ class Ladder:
         return (
             not self._is_enough(self.score)
             and self._log.free_steps < self._until
-            and not self._log.is_out_of_time
+            and self._log.seconds_left > self._seconds_to_keep
         )
 
     def consider(self, fix: Fix) -> bool:
