@@ -7,9 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gym_restructure.core.episodes import Episode
-
-FADE = 0.7
-"""The share of a step's blame that falls on the step before it."""
+from gym_restructure.repairing import constants
 
 
 def blame(episode: Episode, states: Sequence[Hashable] = ()) -> NDArray[np.float64]:
@@ -29,5 +27,5 @@ def blame(episode: Episode, states: Sequence[Hashable] = ()) -> NDArray[np.float
     else:
         return np.full(len(episode), 0.3)  # Merely too slow: no step stands out.
     for step in range(len(episode) - 2, -1, -1):
-        suspicion[step] = max(suspicion[step], FADE * suspicion[step + 1])
+        suspicion[step] = max(suspicion[step], constants.BLAME_FADE * suspicion[step + 1])
     return suspicion

@@ -1,5 +1,7 @@
 """Every setting of `repair`'s search. None bears on whether a verdict is true: see `verifier.py` for that."""
 
+from dataclasses import replace
+
 from gym_restructure import ilp
 
 # The race.
@@ -55,6 +57,89 @@ MAX_RESIDUAL_WEIGHTS, FULL_COVARIANCE = 10_000, 150
 MODEL_WORK, MOST_WORK, LEAST_WORK = (24e6, 12e6), 10e6, 3e5
 """For the first model and the second in all, and at most and at least for one search."""
 PROBE_STEPS, SCOUTING_STEPS, STARTS = 120, 300, 200
+
+# Exploring, where states recur.
+BLAME_FADE = 0.7
+"""The share of a step's blame that falls on the step before it."""
+UNTRIED_TRUST = 0.7
+"""The chance of success granted to the current policy where it has not been tried."""
+LEAST_BLAME = 0.02
+"""Every failing state is this suspect, so that nothing stays untried when all else has failed."""
+NOISY_SAMPLES = 8
+"""How many more times an action is tried in a blamed state, if all outcomes are random."""
+WORTHWHILE = 1.04
+"""With noise there is always something to try. It must promise this many times the route's value."""
+NEARBY_STATES, FULL_PLAN_EVERY = 64, 15
+RETRIES = 6
+MOST_REPEATS = 3
+FRUITLESS_ROUNDS = 4
+MOST_SAMPLES_IN_VAIN = 4
+PROMPT_INDUCTIONS = 15
+PLANNED_STATES = 3000
+PLANNED_STARTS = 300
+MANY_ACTIONS = 32
+"""Past this many, a plan weighs only the actions that differ, and only so many of the untried."""
+LEAST_DEPARTURE_GAIN = 0.004
+"""With noise, a departure is dropped unless it adds this much to the chance of success."""
+RECENT_EPISODES = 200
+DEVIATION_STEPS = 2
+"""Leaving the old policy costs as much as this many steps, so it is done only for a real gain."""
+GUESS_WEIGHT = 8
+"""A guess counts as much as this many tries."""
+MAX_EFFECTS, GUESSED_STATES = 40, 1000
+# The chance that an effect is not blocked, before any try, if it leads to a known state and if not.
+OPEN_TO_KNOWN, OPEN_TO_UNKNOWN = 0.8, 0.4
+MAX_COORDINATES = 8
+
+# Learning rules from what worked.
+MAX_RULES = 8
+# Rules are learned from at most this many of the latest demonstrations, which bounds the computing.
+MAX_FIXES, MAX_KEEPS = 60, 600
+EXACT_RULES = ilp.Settings(clause_length=5, nodes=2000, ungeneralised="drop", max_rules=2 * MAX_RULES)
+TRIES_PER_FAILURE = 12
+DETOUR_EPISODES = 60
+"""About how many episodes it needs before it finds anything."""
+# One success does not show that every other action on the way was wrong, so a few conflicts may pass.
+TOLERANT_RULES = replace(EXACT_RULES, noise=None, min_confidence=0.6, miss_cost=3.0, nodes=500)
+
+# Single changes of action.
+RETURN_WEIGHT = 0.2
+"""What one standard deviation of return is worth beside a success. Return tells failures apart."""
+VARIANT_PRIOR = 3
+"""A variant is presumed to do as the others do, as firmly as if that had been seen this often."""
+
+# The regression model.
+MAX_DEGREE = 5
+MAX_MONOMIALS = 800
+MAX_TERMS = 30
+PRECISION = 1e-3
+"""An error this small, relative to the target's spread, is not worth another term."""
+MAX_TRANSITIONS = 2500
+NEAR = 0.5
+"""In standard deviations: how far an observed exception, or a fatal spot, is taken to reach."""
+FEW_COMPONENTS = 4
+END_REGIONS = ilp.Settings(ungeneralised="drop", max_rules=8, nodes=300)
+MAX_COMPONENTS = 64
+MAX_CHOICES = 16
+MAX_HORIZON = 1000
+MAX_ERROR = 1.5
+CAUTION_NOISE = 0.03
+# In rows stepped: the cost of a batched step however small, of making a candidate, and of judging a run.
+STEP_OVERHEAD, CANDIDATE_OVERHEAD, RUN_OVERHEAD = 300, 250, 10
+MAX_QUESTIONS = 30_000
+QUESTIONS_AT_ONCE = 3000
+
+# Evolving rules in it.
+MAX_EVOLVED_RULES = 6
+MAX_GAIN = 6
+"""In half-ranges of the action per standard deviation of an input. Higher gains make motors chatter."""
+# Taken off a success worth 1: for each rule, each number in one, a working start lost, and one disturbed.
+RULE_COST, NUMBER_COST, HARM_COST, MEDDLING_COST = 0.01, 0.001, 2.0, 0.03
+CHILDREN, FINALISTS, SURVIVORS = 120, 8, 4
+SCREENING_STARTS, FIRST_STARTS, MAX_STARTS = 6, 24, 96
+GOOD_ENOUGH = 0.97
+STALLED_GENERATIONS = 3
+"""Generations without a gain before the search rests. It is doubled while starts still fail."""
 
 # The twin.
 DIAGNOSIS_STEPS, MOST_DIAGNOSIS_STEPS = 100, 400

@@ -2,10 +2,9 @@
 
 from itertools import islice
 
+from gym_restructure.repairing import constants
 from gym_restructure.repairing.log import Log
 from gym_restructure.repairing.models.graph import Ending, Node
-
-MAX_FEATURES = 8
 
 Point = tuple[float, ...]
 
@@ -28,7 +27,9 @@ class Coordinates:
         for node in self._new_nodes():
             values = self._log.describer.values(node.observation).values()
             place = self._points[node] = tuple(value for value in values if not isinstance(value, str))
-            self._is_usable &= len(place) <= MAX_FEATURES and self._nodes.setdefault(place, node) is node
+            self._is_usable &= (
+                len(place) <= constants.MAX_COORDINATES and self._nodes.setdefault(place, node) is node
+            )
         return self._is_usable
 
     def _new_nodes(self) -> list[Node]:

@@ -9,17 +9,11 @@ from gymnasium import spaces
 from numpy.typing import NDArray
 from scipy.spatial import KDTree
 
-from gym_restructure import ilp
+from gym_restructure.repairing import constants
 from gym_restructure.repairing.log import Log, Trial
 from gym_restructure.repairing.models.regions import Region, learn_regions, within
 from gym_restructure.repairing.models.regression import Polynomial
 from gym_restructure.repairing.models.threshold_rules import Floats
-
-MAX_TRANSITIONS = 2500
-NEAR = 0.5
-"""In standard deviations: how far an observed exception, or a fatal spot, is taken to reach."""
-FEW_COMPONENTS = 4
-REGIONS = ilp.Settings(ungeneralised="drop", max_rules=8, nodes=300)
 
 
 class End(IntEnum):
@@ -95,7 +89,7 @@ class Dynamics:
         # A component that ends at its bound was clipped, which `step` does too. It tells nothing of the law.
         free = np.column_stack([(after > self._low) & (after < self._high), np.ones(len(after), dtype=bool)])
         rows = np.flatnonzero(running if running.sum() > 10 else np.ones_like(running))
-        rows = np.sort(rng.permutation(rows)[:MAX_TRANSITIONS])
+        rows = np.sort(rng.permutation(rows)[: constants.MAX_TRANSITIONS])
         inputs, targets = (
             self._inputs(before, actions)[rows],
             np.column_stack([after - before, rewards])[rows],
@@ -126,7 +120,7 @@ class Dynamics:
         self.is_noisy = bool((self.noise > 0.05 * spread[:-1]).any())
 
     def _exception(self, inputs: Floats) -> Floats:
-        distances, nearest = self._tree.query(inputs, distance_upper_bound=NEAR)
+        distances, nearest = self._tree.query(inputs, distance_upper_bound=constants.NEAR)
         found = np.isfinite(distances)
         return np.where(found[:, None], self._exceptions[np.where(found, nearest, 0)], 0.0)
 
@@ -138,7 +132,7 @@ class Dynamics:
             (end, self._confined(region, states[ends == end]))
             for end in (End.GOAL, End.FATAL)
             if (ends == end).any()
-            for region in learn_regions(states[ends == end], states[ends != end], REGIONS)
+            for region in learn_regions(states[ends == end], states[ends != end], constants.END_REGIONS)
         ]
         self._ends = ends
         self.knows_goal = bool((ends == End.GOAL).any())
@@ -150,8 +144,8 @@ class Dynamics:
         low, high = region
         if not (np.isfinite(low) & np.isfinite(high)).any():
             return region
-        inside, reach = ends[within(ends, low, high)], NEAR * self.scale
-        if len(self.scale) > FEW_COMPONENTS:  # Most of many components have no bearing on it.
+        inside, reach = ends[within(ends, low, high)], constants.NEAR * self.scale
+        if len(self.scale) > constants.FEW_COMPONENTS:  # Most of many components have no bearing on it.
             reach = np.where(np.isfinite(low) | np.isfinite(high), reach, np.inf)
         return np.maximum(low, inside.min(axis=0) - reach), np.minimum(high, inside.max(axis=0) + reach)
 
@@ -175,7 +169,9 @@ class Dynamics:
         if self._end_tree is None:
             return ends
         scaled = states / self.scale
-        close = np.flatnonzero(np.isfinite(self._end_tree.query(scaled, distance_upper_bound=NEAR)[0]))
+        close = np.flatnonzero(
+            np.isfinite(self._end_tree.query(scaled, distance_upper_bound=constants.NEAR)[0])
+        )
         ends[close] = self._ends[self._state_tree.query(scaled[close])[1]]
         # The goal has the last word. Hope that is wrong gets tried and corrected, but fear never does.
         for end, (low, high) in reversed(self._regions):

@@ -7,24 +7,23 @@ effect is blocked, as by a wall. The guesses are used only where they fit what w
 import math
 from collections import Counter, defaultdict
 
+from gym_restructure.repairing import constants
 from gym_restructure.repairing.log import Log
 from gym_restructure.repairing.models.coordinates import Coordinates, Point, moved
 from gym_restructure.repairing.models.graph import Edge, Ending, Node
-
-WEIGHT = 8
-"""A guess counts as much as this many tries."""
-MAX_EFFECTS, MAX_STATES = 40, 1000
-# The chance that an effect is not blocked, before any try, if it leads to a known state and if not.
-OPEN_TO_KNOWN, OPEN_TO_UNKNOWN = 0.8, 0.4
 
 
 def informed_edges(log: Log, coordinates: Coordinates) -> dict[Node, dict[int, Edge]]:
     """Return every legal action's edge with the guess added to it, or nothing if guesses do not fit."""
     graph = log.graph
-    if not graph.is_random or len(graph.nodes) > MAX_STATES or not coordinates.tell_states_apart():
+    if (
+        not graph.is_random
+        or len(graph.nodes) > constants.GUESSED_STATES
+        or not coordinates.tell_states_apart()
+    ):
         return {}
     effects = _Effects(log, coordinates)
-    if len(effects.chances) > MAX_EFFECTS:
+    if len(effects.chances) > constants.MAX_EFFECTS:
         return {}
     guesses = {node: effects.guesses(node) for node in graph.nodes.values() if node.edges}
     if not _fit(guesses):
@@ -79,7 +78,7 @@ class _Effects:
             target = self._outcome_at.get(moved(self._coordinates.of(node), effect))
             is_open = 1.0
             if effect not in self._seen[node]:
-                prior = OPEN_TO_UNKNOWN if target is None else OPEN_TO_KNOWN
+                prior = constants.OPEN_TO_UNKNOWN if target is None else constants.OPEN_TO_KNOWN
                 unseen = prior * math.prod(
                     (1 - chances.get(a, 0)) ** edge.count for a, edge in node.edges.items()
                 )
@@ -111,6 +110,6 @@ def _fit(guesses: dict[Node, dict[int, Guess]]) -> bool:
 
 def _blend(edge: Edge, guess: Guess, usual_reward: float) -> Edge:
     outcomes = Counter(edge.outcomes)
-    outcomes.update({outcome: WEIGHT * chance for outcome, chance in guess.items()})
+    outcomes.update({outcome: constants.GUESS_WEIGHT * chance for outcome, chance in guess.items()})
     reward = edge.total_reward / edge.count if edge.count else usual_reward
-    return Edge(edge.count + WEIGHT, reward * (edge.count + WEIGHT), outcomes)
+    return Edge(edge.count + constants.GUESS_WEIGHT, reward * (edge.count + constants.GUESS_WEIGHT), outcomes)

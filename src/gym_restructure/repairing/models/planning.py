@@ -9,12 +9,9 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import spsolve
 
+from gym_restructure.repairing import constants
 from gym_restructure.repairing.log import Log
 from gym_restructure.repairing.models.graph import Edge, Ending, Node
-
-RECENT_EPISODES = 200
-DEVIATION_STEPS = 2
-"""Leaving the old policy costs as much as this many steps, so it is done only for a real gain."""
 
 
 class Option(NamedTuple):
@@ -38,11 +35,11 @@ class Planner:
     """Values are chances of success. Time and low rewards lower them as if they were risks of failure."""
 
     def __init__(self, log: Log) -> None:
-        trials = log.trials[-RECENT_EPISODES:]
+        trials = log.trials[-constants.RECENT_EPISODES :]
         episodes = [trial.episode for trial in trials]
         self.stay = 1 - 1 / max(2 * log.longest, 50)
         # With noise the same state is passed many times, and so each passage is charged less.
-        self._after_deviation = self.stay ** (DEVIATION_STEPS / (10 if log.graph.is_random else 1))
+        self._after_deviation = self.stay ** (constants.DEVIATION_STEPS / (10 if log.graph.is_random else 1))
         self.timeout_value = log.timeouts_succeed
         # A failed episode's shortfall in reward counts, in all, about as much as its failure.
         running = [episode.rewards[: len(episode) - episode.terminated] for episode in episodes]

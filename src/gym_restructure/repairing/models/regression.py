@@ -6,13 +6,8 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
+from gym_restructure.repairing import constants
 from gym_restructure.repairing.models.threshold_rules import Floats
-
-MAX_DEGREE = 5
-MAX_CANDIDATES = 800
-MAX_TERMS = 30
-PRECISION = 1e-3
-"""An error this small, relative to the target's spread, is not worth another term."""
 
 Monomial = tuple[int, ...]
 """The inputs to multiply, by index. The empty one is the constant."""
@@ -80,12 +75,12 @@ def _candidates(switches: int, width: int) -> list[Monomial]:
     def degree_within(count: float) -> int:
         return max(
             degree
-            for degree in range(MAX_DEGREE + 1)
+            for degree in range(constants.MAX_DEGREE + 1)
             if degree < 2 or math.comb(switches + degree, degree) <= count
         )
 
-    switched = up_to(min(2, degree_within(MAX_CANDIDATES / 2 / max(width - switches, 1))))
-    return up_to(degree_within(MAX_CANDIDATES)) + [
+    switched = up_to(min(2, degree_within(constants.MAX_MONOMIALS / 2 / max(width - switches, 1))))
+    return up_to(degree_within(constants.MAX_MONOMIALS)) + [
         (*base, switch) for switch in range(switches, width) for base in switched
     ]
 
@@ -99,7 +94,9 @@ def _fit(
         terms = _select(basis[usable], target[usable], held_out[usable], cost)
         weights = np.linalg.lstsq(basis[usable][:, terms], target[usable], rcond=None)[0]
         errors = np.abs(target - basis[:, terms] @ weights)
-        usable = errors <= max(6 * np.median(errors), np.quantile(errors, 0.85), PRECISION * target.std())
+        usable = errors <= max(
+            6 * np.median(errors), np.quantile(errors, 0.85), constants.PRECISION * target.std()
+        )
         if usable.all():
             break
     return terms, weights.astype(float)
@@ -114,7 +111,7 @@ def _select(basis: Floats, target: Floats, held_out: NDArray[np.bool_], cost: Fl
     directions, test_directions = np.empty((0, len(train))), np.empty((0, len(test)))
     terms: list[int] = []
     best_error, best_count = np.inf, 1
-    while len(terms) < min(MAX_TERMS, len(train) // 3 + 1, best_count + 6):
+    while len(terms) < min(constants.MAX_TERMS, len(train) // 3 + 1, best_count + 6):
         gains = np.where(
             remaining > 1e-7 * sizes + 1e-12, (left @ train) ** 2 / np.maximum(remaining, 1e-12), -1
         )
@@ -137,6 +134,6 @@ def _select(basis: Floats, target: Floats, held_out: NDArray[np.bool_], cost: Fl
         error = np.abs(test_left).mean() if len(test) else np.abs(left).mean()
         if error < 0.97 * best_error:
             best_error, best_count = error, len(terms)
-        if error <= PRECISION * target.std():
+        if error <= constants.PRECISION * target.std():
             break
     return terms[:best_count]

@@ -17,25 +17,17 @@ from gym_restructure.repairing.models.rule_batch import RuleBatch
 from gym_restructure.repairing.models.surrogate import Surrogate, on_simulated_states
 from gym_restructure.repairing.models.threshold_rules import Columns, Floats, RuleList
 
-MAX_COMPONENTS = 64
-MAX_CHOICES = 16
-MAX_HORIZON = 1000
-MAX_ERROR = 1.5
-CAUTION_NOISE = 0.03
-# In rows stepped: the cost of a batched step however small, of making a candidate, and of judging a run.
-STEP_OVERHEAD, CANDIDATE_OVERHEAD, RUN_OVERHEAD = 300, 250, 10
-
 
 def can_regress(log: Log) -> bool:
     space, width = log.describer.observation_space, len(log.components.names)
     return (
-        0 < width <= MAX_COMPONENTS
+        0 < width <= constants.MAX_COMPONENTS
         and not any(log.components.is_integer)
         and space.is_np_flattenable
         and spaces.flatdim(space) == width
         and not log.describer.is_relational
         and (log.actions.is_continuous or isinstance(log.actions.space, spaces.Discrete))
-        and len(log.actions.choices) <= MAX_CHOICES
+        and len(log.actions.choices) <= constants.MAX_CHOICES
     )
 
 
@@ -79,7 +71,7 @@ class Simulation:
     @property
     def is_accurate(self) -> bool:
         """Whether the held-out error is small enough to plan with. Errors compound with more components."""
-        return self.dynamics.error * len(self.log.components.names) < MAX_ERROR
+        return self.dynamics.error * len(self.log.components.names) < constants.MAX_ERROR
 
     def prepare(self) -> None:
         """Get ready to `run`, which takes longer than fitting."""
@@ -126,7 +118,7 @@ class Simulation:
 
         timeouts = [len(trial.episode) for trial in judged if not trial.episode.terminated]
         limit = max(timeouts, default=log.max_episode_steps)
-        self._horizon = min(limit or 4 * max(len(trial.episode) for trial in judged), MAX_HORIZON)
+        self._horizon = min(limit or 4 * max(len(trial.episode) for trial in judged), constants.MAX_HORIZON)
         self._luck = log.rng.standard_normal((self._horizon, *self.starts.shape))
 
         rewards = np.concatenate([trial.episode.rewards for trial in log.trials])
@@ -190,9 +182,9 @@ class Simulation:
             ends=np.zeros(runs, dtype=int),
             overruled_steps=np.zeros(runs, dtype=int),
         )
-        self.work += CANDIDATE_OVERHEAD * len(candidates) + RUN_OVERHEAD * runs
+        self.work += constants.CANDIDATE_OVERHEAD * len(candidates) + constants.RUN_OVERHEAD * runs
         batch, alive = RuleBatch(self.columns, candidates), np.arange(runs)
-        noise = self.dynamics.noise + CAUTION_NOISE * min(self.caution, 4) * self.dynamics.stride
+        noise = self.dynamics.noise + constants.CAUTION_NOISE * min(self.caution, 4) * self.dynamics.stride
         row_cost = self.surrogate.cost + self.dynamics.cost
         for step in range(self._horizon):
             rows = self.surrogate.rows(states)
@@ -200,7 +192,7 @@ class Simulation:
             states, rewards, ends = self.dynamics.step(
                 states, actions, noise * self._luck[step, origins[alive]]
             )
-            self.work += STEP_OVERHEAD + len(alive) * row_cost
+            self.work += constants.STEP_OVERHEAD + len(alive) * row_cost
             trajectories.overruled_steps[alive] += (actions != rows[:, self.columns.old]).any(axis=1)
             trajectories.states[step + 1, alive], trajectories.rows[step, alive] = states, rows
             trajectories.actions[step, alive], trajectories.rewards[step, alive] = actions, rewards

@@ -8,10 +8,8 @@ import numpy as np
 from gymnasium import spaces
 from scipy.spatial import KDTree
 
+from gym_restructure.repairing import constants
 from gym_restructure.repairing.models.threshold_rules import Columns, Floats
-
-MAX_QUESTIONS = 30_000
-QUESTIONS_PER_LESSON = 3000
 
 
 class OffDistributionError(Exception):
@@ -72,9 +70,9 @@ class Surrogate:
     def study(self, states: Floats) -> None:
         """Ask the policy about coordinates around `states`, which the search is likely to visit."""
         log = self._log
-        if not self._can_ask or len(self._asked) >= MAX_QUESTIONS:
+        if not self._can_ask or len(self._asked) >= constants.MAX_QUESTIONS:
             return
-        picked = states[log.rng.integers(len(states), size=QUESTIONS_PER_LESSON)]
+        picked = states[log.rng.integers(len(states), size=constants.QUESTIONS_AT_ONCE)]
         spreads = log.rng.choice([0.0, 0.05, 0.2, 0.6], size=(len(picked), 1))
         picked = picked + spreads * self._scale * log.rng.standard_normal(picked.shape)
         answers = self._ask(picked)
@@ -94,7 +92,9 @@ class Surrogate:
     def _sensitivity(self) -> Floats:
         """How much the policy's action changes when each component alone is moved."""
         rng, width = self._log.rng, self._asked.shape[1]
-        states = self._asked[rng.integers(len(self._asked), size=QUESTIONS_PER_LESSON // max(width, 15))]
+        states = self._asked[
+            rng.integers(len(self._asked), size=constants.QUESTIONS_AT_ONCE // max(width, 15))
+        ]
         unmoved = self._ask(states)
         changes = np.array(
             [

@@ -4,10 +4,10 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable
 
 from gym_restructure.ilp import Struct, Term
+from gym_restructure.repairing import constants
 from gym_restructure.repairing.log import Log, Trial
 from gym_restructure.repairing.models.coordinates import Coordinates, Point, moved
 from gym_restructure.repairing.models.graph import Node
-from gym_restructure.repairing.proposers.route import MANY_ACTIONS
 
 
 class ActionPriors:
@@ -33,16 +33,16 @@ class ActionPriors:
     def shortlist(self, node: Node, is_known: Callable[[int], bool]) -> list[int]:
         """The untried actions worth rating. Of many plain ones: those used elsewhere, and the next few."""
         log = self._log
-        if log.describer.is_relational or len(self._terms) <= MANY_ACTIONS:
+        if log.describer.is_relational or len(self._terms) <= constants.MANY_ACTIONS:
             return [action for action in log.actions.legal(node.mask) if not is_known(action)]
         if node not in self._untried:
             self._untried[node] = log.actions.legal(node.mask)[::-1]
         rest = self._untried[node]
-        rest[-2 * MANY_ACTIONS :] = [
-            action for action in rest[-2 * MANY_ACTIONS :] if action not in node.edges
+        rest[-2 * constants.MANY_ACTIONS :] = [
+            action for action in rest[-2 * constants.MANY_ACTIONS :] if action not in node.edges
         ]
         useful = (each for each in self._useful if log.actions.allows(log.actions.choices[each], node.mask))
-        return [action for action in (*useful, *rest[:-MANY_ACTIONS:-1]) if not is_known(action)]
+        return [action for action in (*useful, *rest[: -constants.MANY_ACTIONS : -1]) if not is_known(action)]
 
     def best(self, node: Node, actions: list[int], works_from: Callable[[Node], bool]) -> tuple[float, int]:
         """Return the most promising of `actions` in `node`, after its promise, which is from 0 to 1."""

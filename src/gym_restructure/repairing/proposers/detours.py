@@ -1,22 +1,18 @@
 """Finding fixes with no model: repeat a failure with a detour at a blamed step, and keep what helps."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from gym_restructure.core.policies import Mask
 from gym_restructure.fixes import Fix, Rules
+from gym_restructure.repairing import constants
 from gym_restructure.repairing.blame import blame
 from gym_restructure.repairing.log import Log, Trial
 from gym_restructure.repairing.models.threshold_rules import Floats
-from gym_restructure.repairing.proposers.induction import EXACT, Demonstration, induce
-from gym_restructure.repairing.proposers.variation import BLIND_EPISODES
+from gym_restructure.repairing.proposers.induction import Demonstration, induce
 from gym_restructure.repairing.protocol import Play, Proposal, Proposer, Quote, Task, idle_until, play
-
-TRIES_PER_FAILURE = 12
-# One success does not show that every other action on the way was wrong, so a few conflicts may pass.
-TOLERANT = replace(EXACT, noise=None, min_confidence=0.6, miss_cost=3.0, nodes=500)
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +28,7 @@ class _Detour:
 def try_detours(log: Log) -> Proposer:
     """Yield rules learned anew after each failure that a detour turned into a success."""
     yield from idle_until(lambda: not log.states_recur)
-    yield Quote(BLIND_EPISODES * log.usual_length)
+    yield Quote(constants.DETOUR_EPISODES * log.usual_length)
     yield from idle_until(lambda: any(t.is_good is False and not t.changed_steps for t in log.trials))
     rules = Rules()
     fixes: list[Demonstration] = []
@@ -43,7 +39,7 @@ def try_detours(log: Log) -> Proposer:
     while True:
         kept: list[_Detour] = []
         best, made = failure, []
-        for _ in range(TRIES_PER_FAILURE):
+        for _ in range(constants.TRIES_PER_FAILURE):
             detour = _draw(log, best, helped)
             trial, demonstrations = yield from _play(
                 log, rules, [*kept, detour], failure.episode.seed if log.replays else None
@@ -57,7 +53,7 @@ def try_detours(log: Log) -> Proposer:
         if made:
             helped += kept
             fixes += made
-            rules, _ = induce(log, fixes, _keeps(log), TOLERANT)
+            rules, _ = induce(log, fixes, _keeps(log), constants.TOLERANT_RULES)
         candidate = yield Proposal(rules)
         failure = candidate.trials[-1] if candidate.trials else failure
 

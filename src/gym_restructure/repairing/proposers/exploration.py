@@ -10,30 +10,15 @@ import numpy as np
 
 from gym_restructure.core.policies import Mask
 from gym_restructure.fixes import NO_FIX, Fix, Steps
-from gym_restructure.repairing.blame import FADE
+from gym_restructure.repairing import constants
 from gym_restructure.repairing.log import Log, Trial
 from gym_restructure.repairing.models.coordinates import Coordinates
 from gym_restructure.repairing.models.graph import Edge, Node
 from gym_restructure.repairing.models.planning import Option, Plan
 from gym_restructure.repairing.proposers.action_priors import ActionPriors
 from gym_restructure.repairing.proposers.induction import fix_for
-from gym_restructure.repairing.proposers.route import MAX_STATES, Route
+from gym_restructure.repairing.proposers.route import Route
 from gym_restructure.repairing.protocol import Play, Proposal, Proposer, idle_until, play
-
-TRUST = 0.7
-"""The chance of success granted to the current policy where it has not been tried."""
-LEAST_BLAME = 0.02
-"""Every failing state is this suspect, so that nothing stays untried when all else has failed."""
-SAMPLES = 8
-"""How many more times an action is tried in a blamed state, if all outcomes are random."""
-WORTHWHILE = 1.04
-"""With noise there is always something to try. It must promise this many times the route's value."""
-NEARBY_STATES, FULL_PLAN_EVERY = 64, 15
-RETRIES = 6
-MOST_REPEATS = 3
-FRUITLESS_ROUNDS = 4
-MOST_SAMPLES_IN_VAIN = 4
-PROMPT_INDUCTIONS = 15
 
 
 def explore(log: Log) -> Proposer:
@@ -46,10 +31,10 @@ def explore(log: Log) -> Proposer:
     yield from idle_until(suits)
     explorer = _Explorer(log)
     fruitless = 0
-    while fruitless < (1 if graph.is_random else FRUITLESS_ROUNDS):
+    while fruitless < (1 if graph.is_random else constants.FRUITLESS_ROUNDS):
         yield from idle_until(suits)
         failure = next(trial for trial in reversed(log.mapped) if trial.is_good is False)
-        for _ in range(RETRIES):
+        for _ in range(constants.RETRIES):
             if graph.is_random or not log.budget or explorer.knows_a_way(failure):
                 break
             trial = yield from play(explorer.request(failure.episode.seed if log.replays else None))
@@ -115,21 +100,23 @@ class _Explorer:
         return self._hopes[1]
 
     def _weigh_hopes(self, route: Route) -> bool:
-        frontier = TRUST if self._graph.is_random else 0.0
-        hopeful = route.planner.solve(route.starts, self._hopeful_options, frontier, MAX_STATES).values
+        frontier = constants.UNTRIED_TRUST if self._graph.is_random else 0.0
+        hopeful = route.planner.solve(
+            route.starts, self._hopeful_options, frontier, constants.PLANNED_STATES
+        ).values
         known = sum(route.values[start] for start in route.starts)
-        return sum(hopeful[start] for start in route.starts) > WORTHWHILE * known + 1e-9
+        return sum(hopeful[start] for start in route.starts) > constants.WORTHWHILE * known + 1e-9
 
     def doubt_luck(self) -> None:
         """All has been tried in vain. That may have been bad luck, or else the task may be to last."""
         self._log.hopes_to_survive |= self._least_samples > 1
-        self._least_samples = min(self._least_samples + 1, MOST_SAMPLES_IN_VAIN)
+        self._least_samples = min(self._least_samples + 1, constants.MOST_SAMPLES_IN_VAIN)
         self._hopes = None, False
 
     def learn_fix(self) -> None:
         """Generalise the route's departures from the old policy."""
         # Learning takes longer as demonstrations pile up, so it is done ever less often.
-        if self._inductions >= PROMPT_INDUCTIONS and self._log.steps < 1.05 * self._learned_at:
+        if self._inductions >= constants.PROMPT_INDUCTIONS and self._log.steps < 1.05 * self._learned_at:
             return
         fixes, keeps = self._current_route().departures()
         if (
@@ -162,7 +149,7 @@ class _Explorer:
                 self._plan = self._plan_from(node)
             option = self._plan.options[node]
         self._taken[node, option.action] += 1
-        if self._taken[node, option.action] > MOST_REPEATS and self._may_be_misled:
+        if self._taken[node, option.action] > constants.MOST_REPEATS and self._may_be_misled:
             # The plan waits for an outcome that belongs to another state that looks the same.
             legal = self._log.rng.permutation(self._log.actions.legal(mask)).tolist()
             option = Option(min(legal, key=lambda action: self._taken[node, action]), doubt=1.0)
@@ -174,8 +161,14 @@ class _Explorer:
 
     def _plan_from(self, node: Node) -> Plan:
         """Plan far ahead at times. In between, revise only the nearest states, which is much quicker."""
-        limit = NEARBY_STATES if self._revisions % FULL_PLAN_EVERY else MAX_STATES // 3
-        plan = self._route.planner.solve([node], self._hopeful_options, TRUST, limit, self._hoped)
+        limit = (
+            constants.NEARBY_STATES
+            if self._revisions % constants.FULL_PLAN_EVERY
+            else constants.PLANNED_STATES // 3
+        )
+        plan = self._route.planner.solve(
+            [node], self._hopeful_options, constants.UNTRIED_TRUST, limit, self._hoped
+        )
         self._hoped |= plan.values
         self._revisions += 1
         return plan
@@ -196,7 +189,9 @@ class _Explorer:
         ):
             self._plan = None
         if not node.edges and option.action != self._usual_action(last):
-            node.blame = max(node.blame, FADE * last.blame)  # A detour may need more steps than one.
+            node.blame = max(
+                node.blame, constants.BLAME_FADE * last.blame
+            )  # A detour may need more steps than one.
         loop = []
         for earlier, taken in reversed(
             () if self._graph.is_random or self._log.timeouts_succeed else self._steps
@@ -222,13 +217,15 @@ class _Explorer:
         return self._usual[node]
 
     def _samples(self, edge: Edge) -> float:
-        return self._least_samples + SAMPLES * (1.0 if len(edge.outcomes) > 1 else self._graph.noise)
+        return self._least_samples + constants.NOISY_SAMPLES * (
+            1.0 if len(edge.outcomes) > 1 else self._graph.noise
+        )
 
     def _hopeful_options(self, node: Node) -> list[Option]:
         """What is known, and beside it what little-tried actions are hoped to give: more where blame lies."""
         route = self._route
         edges, value = route.edges(node), route.values.get(node, 0.0)
-        gain = (1 - value) * max(node.blame, 0.0 if route.works_from(node) else LEAST_BLAME)
+        gain = (1 - value) * max(node.blame, 0.0 if route.works_from(node) else constants.LEAST_BLAME)
         if self._graph.is_random:
             # Even where nothing goes wrong, another action may lead more surely to the best neighbour.
             neighbours = [each for edge in node.edges.values() for each in edge.outcomes]
@@ -243,7 +240,7 @@ class _Explorer:
                 options.append(Option(action, edge, doubt, value + gain / 2))
         usual = self._usual_action(node)
         if usual not in edges:
-            options.append(Option(usual, None, 1.0, TRUST))
+            options.append(Option(usual, None, 1.0, constants.UNTRIED_TRUST))
         if untried := self._priors.shortlist(
             node, lambda each: each in node.edges or each in edges or each == usual
         ):

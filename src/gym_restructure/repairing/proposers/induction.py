@@ -11,13 +11,9 @@ from gym_restructure.core.words import readable
 from gym_restructure.fixes import Fix, Rules, Table, chain
 from gym_restructure.fixes.rules import instead
 from gym_restructure.ilp import Clause, Mode, Slot, Struct, Term, Var
+from gym_restructure.repairing import constants
 from gym_restructure.repairing.log import Log
 from gym_restructure.repairing.models.graph import Node
-
-MAX_RULES = 8
-# Rules are learned from at most this many of the latest demonstrations, which bounds the computing.
-MAX_FIXES, MAX_KEEPS = 60, 600
-EXACT = ilp.Settings(clause_length=5, nodes=2000, ungeneralised="drop", max_rules=2 * MAX_RULES)
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,20 +43,27 @@ def fix_for(log: Log, fixes: Mapping[Node, int], keeps: Sequence[Node]) -> Fix:
 
 
 def induce(
-    log: Log, fixes: Sequence[Demonstration], keeps: Sequence[Demonstration], settings: ilp.Settings = EXACT
+    log: Log,
+    fixes: Sequence[Demonstration],
+    keeps: Sequence[Demonstration],
+    settings: ilp.Settings = constants.EXACT_RULES,
 ) -> tuple[Rules, list[Demonstration]]:
     """Learn rules that make the `fixes` and leave the `keeps` alone. Return them, and the fixes left over."""
     learned, left = Rules(), list(fixes)
     # Rules that name no object carry over to larger worlds, so they get the first chance.
-    for constants in (False, True) if log.describer.is_relational else (True,):
+    for names_objects in (False, True) if log.describer.is_relational else (True,):
         if not left:
             break
         for clause in _learn(
-            log, left[-MAX_FIXES:], [*fixes[-MAX_KEEPS:], *keeps[-MAX_KEEPS:]], constants, settings
+            log,
+            left[-constants.MAX_FIXES :],
+            [*fixes[-constants.MAX_KEEPS :], *keeps[-constants.MAX_KEEPS :]],
+            names_objects,
+            settings,
         ):
             longer = Rules((*learned.clauses, clause))
             still_left = _unfixed(log, longer, left)
-            if len(still_left) < len(left) and len(longer.clauses) <= MAX_RULES:
+            if len(still_left) < len(left) and len(longer.clauses) <= constants.MAX_RULES:
                 learned, left = longer, still_left
     for clause in learned.clauses[:-1]:  # A later rule may have made an earlier one needless.
         shorter = Rules(tuple(other for other in learned.clauses if other != clause))
@@ -90,7 +93,7 @@ def _learn(
     log: Log,
     fixes: Sequence[Demonstration],
     demonstrations: Sequence[Demonstration],
-    constants: bool,
+    names_objects: bool,
     settings: ilp.Settings,
 ) -> list[Clause]:
     describer, term = log.describer, log.actions.term
@@ -113,7 +116,7 @@ def _learn(
         for demonstration in demonstrations
         for example in examples(demonstration, wrong_terms(demonstration))
     ]
-    body = describer.body_modes(free=True, constants=constants)
+    body = describer.body_modes(free=True, constants=names_objects)
     heads = dict.fromkeys(_head_mode(action, body) for action in fix_terms)
     rules = ilp.learn([*heads, *body], positives, negatives, describer.background_clauses, settings)
     return [readable(rule.clause) for rule in sorted(rules.rules, key=lambda rule: -rule.support)]

@@ -5,11 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from gym_restructure.repairing import constants
 from gym_restructure.repairing.models.threshold_rules import Columns, Floats, RuleList, ThresholdRule
-
-MAX_RULES = 6
-MAX_GAIN = 6
-"""In half-ranges of the action per standard deviation of an input. Higher gains make motors chatter."""
 
 
 class Mutator:
@@ -27,10 +24,10 @@ class Mutator:
 
     def mutate(self, rules: RuleList, suspects: Floats) -> RuleList:
         rng = self._rng
-        if not rules or (len(rules) < MAX_RULES and rng.random() < 0.35):
+        if not rules or (len(rules) < constants.MAX_EVOLVED_RULES and rng.random() < 0.35):
             added = self._mirrored(suspects) if rng.random() < 0.25 else (self._new_rule(suspects),)
             place = 0 if rng.random() < 0.6 else rng.integers(len(rules) + 1)
-            return (*rules[:place], *added, *rules[place:])[:MAX_RULES]
+            return (*rules[:place], *added, *rules[place:])[: constants.MAX_EVOLVED_RULES]
         place, kind = int(rng.integers(len(rules))), rng.random()
         rule = rules[place]
         if kind < 0.05:
@@ -147,7 +144,9 @@ class Mutator:
             value = weights[output, column] * np.exp(0.5 * rng.standard_normal())
         else:
             value = weights[output, column] + unit * rng.choice([0.1, 0.4, 1.5]) * rng.standard_normal()
-        weights[output, column] = float(f"{np.clip(value, -MAX_GAIN * unit, MAX_GAIN * unit):.2g}")
+        weights[output, column] = float(
+            f"{np.clip(value, -constants.MAX_GAIN * unit, constants.MAX_GAIN * unit):.2g}"
+        )
         if not weights[output, :-1].any():
             weights[output, -1] = weights[output, -1].clip(low[output], high[output])
         return weights

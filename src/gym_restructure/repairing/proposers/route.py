@@ -1,33 +1,27 @@
 """The best way through what is known, and where it must depart from the old policy."""
 
+from gym_restructure.repairing import constants
 from gym_restructure.repairing.log import Log
 from gym_restructure.repairing.models.coordinates import Coordinates
 from gym_restructure.repairing.models.effects import informed_edges
 from gym_restructure.repairing.models.graph import Edge, Node
 from gym_restructure.repairing.models.planning import Option, Planner
 
-MAX_STATES = 3000
-MAX_STARTS = 300
-MANY_ACTIONS = 32
-"""Past this many, a plan weighs only the actions that differ, and only so many of the untried."""
-LEAST_GAIN = 0.004
-"""With noise, a departure is dropped unless it adds this much to the chance of success."""
-
 
 class Route:
     def __init__(self, log: Log, coordinates: Coordinates) -> None:
         self._graph = log.graph
-        self.starts = list(dict.fromkeys(trial.path[0] for trial in log.mapped[: -3 * MAX_STARTS : -1]))[
-            :MAX_STARTS
-        ]
+        self.starts = list(
+            dict.fromkeys(trial.path[0] for trial in log.mapped[: -3 * constants.PLANNED_STARTS : -1])
+        )[: constants.PLANNED_STARTS]
         self.planner = Planner(log)
         self._informed = informed_edges(log, coordinates)
-        plan = self.planner.solve(self.starts, self._options, 0.0, MAX_STATES)
+        plan = self.planner.solve(self.starts, self._options, 0.0, constants.PLANNED_STATES)
         self.values = plan.values
         self.actions = {node: option.action for node, option in plan.options.items()}
 
     def edges(self, node: Node) -> dict[int, Edge]:
-        if len(node.edges) > MANY_ACTIONS and self._graph.noise == 0:
+        if len(node.edges) > constants.MANY_ACTIONS and self._graph.noise == 0:
             return node.distinct_edges()
         return self._informed.get(node, node.edges)
 
@@ -72,7 +66,7 @@ class Route:
         best = self._value_with(fixes)
         for dropped in sorted(fixes, key=lambda node: node.episodes)[:60]:
             fewer = {node: action for node, action in fixes.items() if node is not dropped}
-            if (lesser := self._value_with(fewer)) > best - LEAST_GAIN:
+            if (lesser := self._value_with(fewer)) > best - constants.LEAST_DEPARTURE_GAIN:
                 fixes, best = fewer, lesser
         return fixes
 
@@ -82,5 +76,5 @@ class Route:
             action = fixes.get(node, node.old if node.old in node.edges else self.actions.get(node))
             return [option for option in options if option.action == action] or options
 
-        values = self.planner.solve(self.starts, only_option, 0.0, MAX_STATES).values
+        values = self.planner.solve(self.starts, only_option, 0.0, constants.PLANNED_STATES).values
         return sum(values[start] for start in self.starts) / len(self.starts)

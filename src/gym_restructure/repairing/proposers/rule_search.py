@@ -6,17 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from gym_restructure.repairing import constants
 from gym_restructure.repairing.models.rollouts import Rollouts, Simulation
 from gym_restructure.repairing.models.threshold_rules import Floats, RuleList
 from gym_restructure.repairing.proposers.mutations import Mutator
-
-# Taken off a success worth 1: for each rule, each number in one, a working start lost, and one disturbed.
-RULE_COST, NUMBER_COST, HARM_COST, MEDDLING_COST = 0.01, 0.001, 2.0, 0.03
-CHILDREN, FINALISTS, SURVIVORS = 120, 8, 4
-SCREENING_STARTS, FIRST_STARTS, MAX_STARTS = 6, 24, 96
-GOOD_ENOUGH = 0.97
-PATIENCE = 3
-"""Generations without a gain before the search rests. It is doubled while starts still fail."""
 
 
 @dataclass(eq=False)
@@ -37,7 +30,7 @@ class RuleSearch:
 
     def __init__(self, simulation: Simulation) -> None:
         self._simulation, self._columns, self._rng = simulation, simulation.columns, simulation.log.rng
-        self._starts = np.arange(min(FIRST_STARTS, len(simulation.starts)))
+        self._starts = np.arange(min(constants.FIRST_STARTS, len(simulation.starts)))
         self._carried: list[RuleList] = []
         self._rewirings = list(self._columns.rewirings())
 
@@ -54,9 +47,9 @@ class RuleSearch:
         self._add_starts(simulation.failed_starts[-8:])
         best = self._lineage(self._carried, until)
         # A line of descent can be stuck on a bad first idea. A second one starts afresh.
-        if best[1] < GOOD_ENOUGH and simulation.work < until:
+        if best[1] < constants.GOOD_ENOUGH and simulation.work < until:
             best = max(best, self._lineage([], until), key=lambda pair: pair[1])
-        self._carried = [best[0], *self._carried[:SURVIVORS]]
+        self._carried = [best[0], *self._carried[: constants.SURVIVORS]]
         return best
 
     def _may_go_on(self, until: float) -> bool:
@@ -86,7 +79,7 @@ class RuleSearch:
         if not self._rewirings or least > 1 or self._simulation.is_lost:
             return None
         for _ in range(2):  # The first audit teaches the stand-in about places that the old policy never saw.
-            scores = self._simulation.run(self._rewirings, self._starts[:SCREENING_STARTS]).scores
+            scores = self._simulation.run(self._rewirings, self._starts[: constants.SCREENING_STARTS]).scores
             best = self._rewirings[scores.mean(axis=1).argmax()]
             success_rate = float(self._audit(best).mean())
         self._carried.append(best)
@@ -102,13 +95,15 @@ class RuleSearch:
         return outcomes.successes[0]
 
     def _add_starts(self, starts: Sequence[int] | NDArray[np.int_]) -> None:
-        self._starts = np.array(list(dict.fromkeys([*self._starts, *starts]))[-MAX_STARTS:])
+        self._starts = np.array(list(dict.fromkeys([*self._starts, *starts]))[-constants.MAX_STARTS :])
 
     def _breed(self, ancestors: list[RuleList], until: float) -> list[_Candidate]:
         old, *carried = self._assess([(), *ancestors])
         survivors, stalled = _fittest([old, *carried]), 0
-        while self._may_go_on(until) and stalled < PATIENCE * (1 if survivors[0].successes.all() else 2):
-            ranks = np.minimum(self._rng.geometric(0.5, CHILDREN), len(survivors)) - 1
+        while self._may_go_on(until) and stalled < constants.STALLED_GENERATIONS * (
+            1 if survivors[0].successes.all() else 2
+        ):
+            ranks = np.minimum(self._rng.geometric(0.5, constants.CHILDREN), len(survivors)) - 1
             parents = [old if self._rng.random() < 0.1 else survivors[rank] for rank in ranks]
             record = survivors[0].merit
             survivors = _fittest(survivors + self._assess(self._promising_children(parents, survivors[0])))
@@ -119,11 +114,11 @@ class RuleSearch:
         """Screen a child of each parent on a few starts, of which half fail under the leader."""
         children = [self._mutator.mutate(parent.rules, parent.suspects) for parent in parents]
         shuffled = self._rng.permutation(len(self._starts))
-        failing = shuffled[~leader.successes[shuffled]][: SCREENING_STARTS // 2]
-        places = np.array(list(dict.fromkeys([*failing, *shuffled]))[:SCREENING_STARTS])
+        failing = shuffled[~leader.successes[shuffled]][: constants.SCREENING_STARTS // 2]
+        places = np.array(list(dict.fromkeys([*failing, *shuffled]))[: constants.SCREENING_STARTS])
         merits, _ = self._merits(children, self._starts[places])
         promise = merits.mean(axis=1) + [parent.merit - parent.merits[places].mean() for parent in parents]
-        return [children[index] for index in np.argsort(-promise, kind="stable")[:FINALISTS]]
+        return [children[index] for index in np.argsort(-promise, kind="stable")[: constants.FINALISTS]]
 
     def _assess(self, candidates: Sequence[RuleList]) -> list[_Candidate]:
         merits, outcomes = self._merits(candidates, self._starts)
@@ -137,12 +132,17 @@ class RuleSearch:
     def _merits(self, candidates: Sequence[RuleList], starts: NDArray[np.int_]) -> tuple[Floats, Rollouts]:
         outcomes = self._simulation.run(candidates, starts)
         lengths = np.array(
-            [sum(RULE_COST + NUMBER_COST * rule.size for rule in rules) for rules in candidates]
+            [
+                sum(constants.RULE_COST + constants.NUMBER_COST * rule.size for rule in rules)
+                for rules in candidates
+            ]
         )
         harm = (self._old_successes[starts] & self._columns.log.objective.is_success) * (
-            HARM_COST * ~outcomes.successes + MEDDLING_COST * (outcomes.overruled > 0)
+            constants.HARM_COST * ~outcomes.successes + constants.MEDDLING_COST * (outcomes.overruled > 0)
         )
-        return outcomes.scores - harm - MEDDLING_COST * outcomes.overruled - lengths[:, None], outcomes
+        return outcomes.scores - harm - constants.MEDDLING_COST * outcomes.overruled - lengths[
+            :, None
+        ], outcomes
 
     def _simplified(self, best: _Candidate) -> _Candidate:
         while best.rules and not self._columns.log.is_out_of_time:
@@ -155,4 +155,4 @@ class RuleSearch:
 
 def _fittest(candidates: list[_Candidate]) -> list[_Candidate]:
     distinct = {round(candidate.merit, 9): candidate for candidate in reversed(candidates)}
-    return [distinct[merit] for merit in sorted(distinct, reverse=True)[:SURVIVORS]]
+    return [distinct[merit] for merit in sorted(distinct, reverse=True)[: constants.SURVIVORS]]
