@@ -9,6 +9,7 @@ from gym_restructure.repairing.proposers.exploration import explore
 from gym_restructure.repairing.proposers.model_search import search_in_a_model
 from gym_restructure.repairing.proposers.residual import train_residual
 from gym_restructure.repairing.proposers.substitution import substitute
+from gym_restructure.repairing.proposers.variation import vary_rules
 from gym_restructure.repairing.protocol import Proposer
 
 PROPOSERS: dict[str, Callable[[Log], Proposer]] = {
@@ -17,5 +18,6 @@ PROPOSERS: dict[str, Callable[[Log], Proposer]] = {
     "corrections": correct,
     "single changes of action": substitute,
     "rules from detours": try_detours,
+    "variations of rules": vary_rules,
     "a linear residual": train_residual,
 }
