@@ -97,12 +97,13 @@ MAX_RULES = 8
 MAX_FIXES, MAX_KEEPS = 60, 600
 EXACT_RULES = ilp.Settings(clause_length=5, nodes=2000, ungeneralised="drop", max_rules=2 * MAX_RULES)
 TRIES_PER_FAILURE = 12
-DETOUR_EPISODES = 60
-"""About how many episodes it needs before it finds anything."""
+BLIND_EPISODES = 60
+"""About how many episodes a search with no model needs before it finds anything."""
 # One success does not show that every other action on the way was wrong, so a few conflicts may pass.
 TOLERANT_RULES = replace(EXACT_RULES, noise=None, min_confidence=0.6, miss_cost=3.0, nodes=500)
 
-# Single changes of action.
+# Climbing on real episodes.
+SUSPECTS = 50
 RETURN_WEIGHT = 0.2
 """What one standard deviation of return is worth beside a success. Return tells failures apart."""
 VARIANT_PRIOR = 3

@@ -134,8 +134,9 @@ def repair(run: Run, **settings: Any) -> None:
     if run.scenario.make_old_env is None:
         _repair(run, settings)
         return
+    # In one process, so that all of its CPU time is counted.
     with closing(_old_env(run)) as env_before:
-        _repair(run, {"env_before": env_before, **settings})
+        _repair(run, {"env_before": env_before, "jobs": 1, **settings})
 
 
 def repair_without_simulator(run: Run, **settings: Any) -> None:
