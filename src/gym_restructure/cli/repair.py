@@ -24,6 +24,9 @@ def repair(
     env_before: Annotated[
         str | None, typer.Option(help="The env before the change, to build a twin from.")
     ] = None,
+    before_kwargs: Annotated[
+        list[str] | None, typer.Option(metavar="NAME=VALUE", help="An argument of --env-before. Repeatable.")
+    ] = None,
     episodes: Annotated[Path | None, typer.Option(help="Logs of the changed env.")] = None,
     fix: Annotated[Path | None, typer.Option(help="An earlier repair of the policy, to build on.")] = None,
     algo: Annotated[
@@ -36,10 +39,10 @@ def repair(
     frame_stack: Annotated[
         int | None, typer.Option(help="VecFrameStack's frames, if no config tells.")
     ] = None,
-    budget: Annotated[int, typer.Option(help="The most env steps to take.")] = 20_000,
+    budget: Annotated[int | None, typer.Option(help="The most env steps to take.  [default: 20000]")] = None,
     success: Annotated[str | None, typer.Option(help="file.py:function that judges an episode.")] = None,
     min_return: Annotated[float | None, typer.Option(help="Instead: the least return of a success.")] = None,
-    level: Annotated[float, typer.Option(help="The success rate to reach.")] = 0.9,
+    level: Annotated[float | None, typer.Option(help="The success rate to reach.  [default: 0.9]")] = None,
     target: Annotated[float | None, typer.Option(help="Instead: the mean return to reach.")] = None,
     worst_return: Annotated[float | None, typer.Option(help="The least that an episode can return.")] = None,
     features: Annotated[str | None, typer.Option(help="file.py:function that names features.")] = None,
@@ -48,7 +51,7 @@ def repair(
     max_failures: Annotated[int | None, typer.Option(help="Stop at this many failed episodes.")] = None,
     max_resets: Annotated[int | None, typer.Option(help="Stop at this many resets.")] = None,
     time_limit: Annotated[float | None, typer.Option(help="Stop after this many seconds.")] = None,
-    seed: Annotated[int, typer.Option(help="Makes the result repeatable.")] = 0,
+    seed: Annotated[int | None, typer.Option(help="Makes the result repeatable.  [default: 0]")] = None,
     resume: Annotated[Path | None, typer.Option(help="Go on with a stopped run's session file.")] = None,
     out: Annotated[
         Path | None,
@@ -74,6 +77,8 @@ def repair(
         raise ValueError("--min-return nan is not allowed: expected a number.")
     if env is None and (episodes is None or resume or report):
         raise ValueError("Name the changed env with --env. Only a repair from --episodes alone needs none.")
+    if before_kwargs and env_before is None:
+        raise ValueError("--before-kwargs needs --env-before.")
     references, saved = References(Path()), _target(out, policy)
     if export is not None:
         check_writable(check_export_path(export))
@@ -87,51 +92,43 @@ def repair(
     }
     if min_return is not None:
         code["success"] = lambda episode: episode.total_reward >= min_return
+    _refuse_a_repair(policy)
     old_policy = references.policy(policy, algo, statistics=statistics, frame_stack=frame_stack)
     if fix is not None:
         old_policy = gr.load(fix, old_policy, code["features"], forbid=code["forbid"])
+    settings: dict[str, Any] = {
+        "budget": budget,
+        "level": level,
+        "target": target,
+        "worst_return": worst_return,
+        "max_deviation": max_deviation,
+        "max_failures": max_failures,
+        "max_resets": max_resets,
+        "time_limit": time_limit,
+        "seed": seed,
+    }
+    settings = {name: value for name, value in settings.items() if value is not None}
     checkpoint = resume or _unused(saved.with_suffix(".session.zip"))
-    try:
-        with ExitStack() as stack:
-            changed = make_env and stack.enter_context(closing(make_env()))
-            code["env_before"] = env_before and stack.enter_context(closing(make_env_factory(env_before)()))
-            stack.enter_context(_terminating_gently())
-            # No time left is shown: the run ends when the evidence suffices, which cannot be foreseen.
-            running: dict[str, Any] = {
-                "checkpoint": checkpoint,
-                "progress": stack.enter_context(progress("Repairing")),
-            }
-            if resume is not None:
-                result = gr.resume(gr.load(resume, old_policy, **code), changed, **running)
-            else:
-                result = gr.repair(
-                    old_policy,
-                    changed,
-                    budget,
-                    level=level,
-                    target=target,
-                    worst_return=worst_return,
-                    episodes=() if episodes is None else gr.read_episodes(episodes),
-                    max_deviation=max_deviation,
-                    max_failures=max_failures,
-                    max_resets=max_resets,
-                    time_limit=time_limit,
-                    seed=seed,
-                    **code,
-                    **running,
-                )
-    except BaseException as error:
-        if hasattr(error, "result"):
-            files = {"session": checkpoint, **_save(error.result, saved, False)}
-            typer.echo(f"{_text(error.result, files)}\nTo go on, add: --resume {checkpoint}", err=True)
-        elif resume is None:
-            _discard(checkpoint)
-        raise
+    with _saving_on_sigterm(), _keeping_the_work(checkpoint, saved, resume is None), ExitStack() as stack:
+        changed = make_env and stack.enter_context(closing(make_env()))
+        if env_before is not None:
+            code["env_before"] = stack.enter_context(closing(make_env_factory(env_before, before_kwargs)()))
+        # No time left is shown: the run ends when the evidence suffices, which cannot be foreseen.
+        label = "Repairing" if changed is None else f"Repairing (session: {checkpoint})"
+        running: dict[str, Any] = {"checkpoint": checkpoint, "progress": stack.enter_context(progress(label))}
+        if resume is not None:
+            result = gr.resume(_reopened(resume, old_policy, changed, code, settings), changed, **running)
+        else:
+            logs = () if episodes is None else gr.read_episodes(episodes)
+            result = gr.repair(
+                old_policy, changed, episodes=logs, **{"seed": 0, **settings}, **code, **running
+            )
     files = {}
     # The result is printed even if a file cannot be written.
     try:
         files |= _save(result, saved, out is not None)
-        _discard(checkpoint)
+        if resume is None:
+            _discard(checkpoint)
         if report is not None and make_env is not None:
             from gym_restructure.experiments import report_repair
 
@@ -141,6 +138,57 @@ def repair(
             files["exported"] = result.policy.export(export)
     finally:
         emit({**result.to_json(), **files}, _text(result, files), as_json)
+
+
+def _refuse_a_repair(policy: str) -> None:
+    from gym_restructure.io.archive import is_archive, open_archive
+
+    if Path(policy).is_dir() or not is_archive(policy):
+        return
+    with open_archive(policy) as archive:
+        if archive.kind == "PatchedPolicy":
+            raise ValueError(
+                f"{policy} holds a repair without its policy: pass --policy for that, and --fix {policy}."
+            )
+
+
+def _reopened(path: Path, old_policy: Any, env: Any, code: dict[str, Any], settings: dict[str, Any]) -> Any:
+    """Load a session. It keeps the settings that it was begun with, so others are refused, not ignored."""
+    from gym_restructure import load
+    from gym_restructure.descriptions import offered_description
+    from gym_restructure.io.archive import open_archive
+    from gym_restructure.repairing.journal import KIND
+
+    with open_archive(path, KIND) as archive:
+        saved = {**archive.data["settings"], **archive.data["limits"]}
+        has_features = archive.data["describer"]["features"] != "components"
+    for name, value in settings.items():
+        if value != saved[name]:
+            option = f"--{name.replace('_', '-')}"
+            begun = f"without {option}" if saved[name] is None else f"with {option} {saved[name]}"
+            raise ValueError(f"{path} was begun {begun}, which --resume cannot change.")
+    if has_features and code["features"] is None:
+        code = {**code, "features": offered_description(env)}
+    return load(path, old_policy, **code)
+
+
+@contextmanager
+def _keeping_the_work(checkpoint: Path, saved: Path, is_new: bool) -> Iterator[None]:
+    """After an error or Ctrl-C, save the best fix so far and say how to go on."""
+    from gym_restructure.repairing.journal import holds_other_work
+
+    try:
+        yield
+    except BaseException as error:
+        if hasattr(error, "result"):
+            # A fix that is only half verified does not replace an earlier repair.
+            files = {"session": checkpoint, **_save(error.result, _unused(saved), False)}
+            typer.echo(_text(error.result, files), err=True)
+        if hasattr(error, "session"):
+            typer.echo(f"To go on, add: --resume {checkpoint}", err=True)
+        elif is_new and not holds_other_work(checkpoint):
+            _discard(checkpoint)
+        raise
 
 
 def _save(result: Any, path: Path, even_unchanged: bool) -> dict[str, Path]:
@@ -155,7 +203,9 @@ def _text(result: Any, files: dict[str, Path]) -> str:
 
 
 def _discard(checkpoint: Path) -> None:
-    for path in (checkpoint, Path(f"{checkpoint}.journal")):
+    from gym_restructure.repairing.journal import tail_of
+
+    for path in (checkpoint, tail_of(checkpoint)):
         path.unlink(missing_ok=True)
 
 
@@ -165,16 +215,24 @@ def _unused(path: Path) -> Path:
     return next(each for each in itertools.chain([path], numbered) if not each.exists())
 
 
+class _Terminated(KeyboardInterrupt):
+    pass
+
+
 @contextmanager
-def _terminating_gently() -> Iterator[None]:
-    """Turn SIGTERM into Ctrl-C, so that the work so far is saved."""
+def _saving_on_sigterm() -> Iterator[None]:
+    """Let SIGTERM unwind as Ctrl-C does, so that the work so far is saved, and then take its course."""
 
     def terminate(*_: Any) -> None:
-        raise KeyboardInterrupt
+        raise _Terminated
 
     previous = signal.signal(signal.SIGTERM, terminate)
     try:
         yield
+    except _Terminated:
+        signal.signal(signal.SIGTERM, previous)
+        signal.raise_signal(signal.SIGTERM)
+        raise
     finally:
         signal.signal(signal.SIGTERM, previous)
 

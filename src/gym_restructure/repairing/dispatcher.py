@@ -55,8 +55,8 @@ class Dispatcher:
     def __init__(self, setup: Setup, race: Race, journal: Journal) -> None:
         self.setup, self.race, self.log, self.journal = setup, race, race.log, journal
         self.ending: str | None = None
-        self.notes: list[str] = []
         self.is_torn = False
+        self._overridden = 0
         self._program = race.run()
         self._wanted: deque[Play] = deque()
         self._pending: deque[_Pending] = deque()
@@ -95,6 +95,16 @@ class Dispatcher:
     @property
     def is_over(self) -> bool:
         return self.ending is not None or bool(self.limit)
+
+    @property
+    def notes(self) -> list[str]:
+        notes = [STRAYED] * any(event.get("is_charged") for event in self.journal.events)
+        if self._overridden:
+            notes.append(
+                f"In {self._overridden:,} of the episodes, the actions told were not the policy's. "
+                "These count against it."
+            )
+        return notes
 
     def ask(self, count: int) -> list[Request]:
         if self.ending is None and len(self.open) < count and not (self.limit and self.log.budget):
@@ -210,6 +220,8 @@ class Dispatcher:
             log.charge(trial)
         is_given_up = 0 < len(episode) < request.max_steps and not (episode.finished or trial.is_in_a_loop)
         log.failed_episodes += is_given_up and self.ending is None
+        is_on_trial = pending.play.on_trial is not None and len(episode) > 0
+        self._overridden += is_on_trial and trial.fix is None and request.policy.followed_fix
         # In the order asked, so that which episode ends first has no bearing on the evidence.
         while self._pending and self._pending[0].trial is not None:
             self._absorb(self._pending.popleft())
@@ -277,7 +289,6 @@ class Dispatcher:
                 self.ask(event["ask"])
         for each in self.open:
             each.policy.reset()
-        self.notes += [STRAYED] * any(event.get("is_charged") for event in self.journal.events)
         self.journal.began = time.perf_counter() - seconds
         log.deadline = self.journal.began + (self.setup.settings.time_limit or math.inf)
 

@@ -76,7 +76,7 @@ class Journal:
 
     @property
     def has_episodes(self) -> bool:
-        return any("told" in event or event.get("is_charged") for event in self.events)
+        return any(event.get("told") or event.get("is_charged") for event in self.events)
 
     def add(self, event: Event) -> None:
         self.events.append(event)

@@ -91,7 +91,7 @@ class Race:
 
     def run_without_an_env(self) -> None:
         """Take what each proposer has to offer before it first needs a real episode."""
-        for bidder in self._bidders:
+        for bidder in self._bidders if self.log.trials else self._bidders[: bool(self.log.unrewarded)]:
             with suppress(StopIteration):
                 while isinstance(message := next(bidder.proposer), Quote | Proposal):
                     if isinstance(message, Proposal):

@@ -43,6 +43,7 @@ class EpisodePolicy:
         self._stacks = isinstance(log.describer.observation_space, spaces.Box)
         self._key = key_function(log.describer.observation_space)
         self._online: list[tuple[Node, int, Node, float]] = []
+        self._visited: list[Node] = []
         self._is_finished = False
         self.actions: list[Any] = []
         self.reset()
@@ -104,6 +105,10 @@ class EpisodePolicy:
     def _forget_online_steps(self) -> None:
         while self._online:
             self._log.graph.count(*self._online.pop(), times=-1)
+        # Plans take a state with an old action for one in which some step is known.
+        while self._visited:
+            if not (node := self._visited.pop()).edges:
+                node.old = None
 
     def predict(
         self,
@@ -189,6 +194,7 @@ class EpisodePolicy:
         graph, index = self._log.graph, self._log.actions.index
         last, node = self._node, graph.node(observation)
         self._node = node
+        self._visited.append(node)
         self._log.visit(node, observation, self.old_actions[-1], mask)
         if last is not None:
             # The reward is not told until the episode ends.

@@ -28,7 +28,9 @@ def summarise(race: Race, seconds: float, notes: Sequence[str]) -> RepairResult:
 
     def rate(candidate: Candidate) -> SuccessRate:
         trials = candidate.whole_trials if objective.knows_success else []
-        return SuccessRate(sum(trial.succeeded for trial in trials), len(trials))
+        return SuccessRate(
+            sum(trial.succeeded and trial.fix == candidate.fix for trial in trials), len(trials)
+        )
 
     def mean_return(candidate: Candidate) -> MeanReturn:
         return MeanReturn.of([trial.episode.total_reward for trial in candidate.whole_trials])

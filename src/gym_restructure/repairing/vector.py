@@ -53,9 +53,10 @@ class _Driver:
                 "and max_resets to at least that, or use fewer envs."
             )
         try:
-            if len(first) == len(slots) and not self._seeds:
-                for slot, start in zip(slots, self._envs.reset(first[0].seed), strict=True):
-                    slot.episode = Episode([kept_observation(start)])
+            if len(first) == len(slots):
+                seeds = [request.seed for request in first]
+                for slot, start, seed in zip(slots, self._envs.reset(seeds), seeds, strict=True):
+                    slot.episode = Episode([kept_observation(start)], seed=seed if self._seeds else None)
             while self._assign() and self._may_step():
                 self._step()
         except BaseException:
@@ -88,7 +89,7 @@ class _Driver:
         slot = self._slots[row]
         request.policy.reset()
         slot.request = request
-        if self._seeds:
+        if self._seeds and (slot.episode is None or slot.episode.seed != request.seed):
             if slot.episode is not None:
                 self._dispatcher.lose(0, resets=1)
             slot.episode = Episode(

@@ -66,7 +66,8 @@ class GymnasiumEnvs:
     def masks(self) -> Any:
         return self._each("action_masks") if self._has_masks else [None] * self.count
 
-    def reset(self, seed: int) -> Any:
+    def reset(self, seeds: list[int]) -> Any:
+        seed: Any = seeds if self.can_restart else seeds[0]
         return unbatch(self.spaces[0], self._envs.reset(seed=seed)[0])
 
     def restart(self, row: int, seed: int) -> Any:
@@ -117,8 +118,10 @@ class SB3Envs:
     def masks(self) -> Any:
         return self._envs.env_method("action_masks") if self._has_masks else [None] * self.count
 
-    def reset(self, seed: int) -> Any:
-        self._envs.seed(seed)
+    def reset(self, seeds: list[int]) -> Any:
+        if self.can_restart:
+            return [self.restart(row, seed) for row, seed in enumerate(seeds)]
+        self._envs.seed(seeds[0])
         return unbatch(self.spaces[0], self._envs.reset())
 
     def restart(self, row: int, seed: int) -> Any:

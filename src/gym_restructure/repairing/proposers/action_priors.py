@@ -91,8 +91,11 @@ class ActionPriors:
 
     def note_trial(self, trial: Trial) -> None:
         if trial.is_good:
+            # A try that the user overrode, or did not take, has left no edge.
             self._wins.update(
-                kind for kind, node, action in self._pending if node not in node.edges[action].outcomes
+                kind
+                for kind, node, action in self._pending
+                if action in node.edges and node not in node.edges[action].outcomes
             )
         self._pending.clear()
         has_places = self._coordinates.tell_states_apart()

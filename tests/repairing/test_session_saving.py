@@ -1,0 +1,189 @@
+"""Stopping for the night: saved sessions, checkpoints and interrupts."""
+
+import json
+import os
+import pickle
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+from by_hand import WORLDS, Rail, begin, gist, reopen, run, work
+from corridor import Corridor, careful, walk
+from repair_worlds import Counted, blocks, outcomes, stacker
+
+import gym_restructure as gr
+
+TESTS = Path(__file__).parents[1]
+NEXT_MORNING = """
+import json, sys
+from pathlib import Path
+from by_hand import WORLDS, gist, reopen, work
+results = {}
+for path in Path().glob("*.zip"):
+    world = path.name.split("-")[0]
+    results[path.name] = gist(work(reopen(world, path), WORLDS[world][1]()))
+print(json.dumps(results))
+"""
+
+
+def test_a_session_saved_at_any_point_ends_the_same_in_another_process(tmp_path):
+    expected = {}
+    for world in WORLDS:
+        session, env = begin(world, 330 if world == "model" else 1500)
+        purposes, names = set(), []
+
+        def save(moment, session=session, names=names, world=world):
+            names.append(f"{world}-{len(names)}-{moment}.zip")
+            session.save(tmp_path / names[-1])
+
+        if world != "model":  # Its search takes seconds.
+            save("new")
+        while request := session.ask():
+            episode = run(request, env)
+            is_new_kind = request.purpose not in purposes and (
+                world != "model" or "Probing" in request.purpose
+            )
+            purposes.add(request.purpose)
+            if is_new_kind:
+                save("open")
+            session.tell(episode)
+            if is_new_kind and world != "model":
+                save("told")
+        save("over")
+        assert session.result().clauses or world == "corrections"
+        expected |= dict.fromkeys(names, json.loads(json.dumps(gist(session.result()))))
+    variables = {**os.environ, "PYTHONPATH": os.pathsep.join([str(TESTS), *sys.path]), "PYTHONHASHSEED": "7"}
+    output = subprocess.check_output(
+        [sys.executable, "-c", NEXT_MORNING], cwd=tmp_path, env=variables, timeout=300
+    )
+    assert json.loads(output) == expected
+
+
+def test_an_episode_may_be_played_in_one_process_and_told_in_the_next(tmp_path):
+    session, env = begin("exploring")
+    for _ in range(8):
+        request = session.ask()
+        session.save(tmp_path / "session")
+        episode = run(request, env)
+        session = reopen("exploring", tmp_path / "session")
+        session.tell(episode)
+    assert gist(work(session, env)) == gist(work(*begin("exploring")))
+
+
+def test_the_stored_session_goes_on():
+    session = gr.load(TESTS / "data" / "session.zip", walk)
+    assert session.steps == 14
+    result = gr.resume(session, Corridor())
+    assert result.status == "repaired"
+    assert outcomes(result.policy, Corridor()).all()
+
+
+def test_what_was_code_must_be_the_same_again(tmp_path):
+    def never(observation, action):
+        return False
+
+    path, env = tmp_path / "session.zip", Corridor()
+    session = gr.RepairSession(walk, env.observation_space, env.action_space, seed=0, forbid=never)
+    work(session, env, 10)
+    session.save(path)
+    assert {Path(name).suffix for name in zipfile.ZipFile(path).namelist()} == {".json", ".npy"}
+    for policy, options, message in [
+        (careful, {"forbid": never}, "not the old policy"),
+        (None, {"forbid": never}, "does not hold the old policy"),
+        (walk, {}, "begun with forbid="),
+        (walk, {"forbid": lambda observation, action: action == 1}, "forbids a saved action"),
+        (walk, {"forbid": never, "success": bool}, "begun without success="),
+        (walk, {"forbid": never, "env_before": env}, "begun without env_before="),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            gr.load(path, policy, **options)
+    with pytest.raises(ValueError, match="session's observation_space"):
+        gr.resume(gr.load(path, walk, forbid=never), Rail())
+
+
+def test_a_search_that_takes_another_turn_keeps_the_cost_and_all_later_work(tmp_path):
+    session, env = begin("twin")
+    env = Counted(env)
+    work(session, env, 8)
+    session.save(path := tmp_path / "session.zip")
+    session = gr.load(path, stacker, env_before=blocks())  # Not the simulator that it had.
+    assert session.steps == env.steps
+    result = work(session, env)
+    assert (result.status, result.env_steps) == ("repaired", env.steps)
+    assert "another turn" in result.notes[0]
+    session.save(path)
+    assert gist(gr.load(path, stacker, env_before=blocks()).result()) == gist(result)
+
+
+def test_a_checkpoint_holds_each_episode_and_survives_a_torn_line(tmp_path):
+    path, tail = tmp_path / "session.zip", tmp_path / "session.zip.journal"
+    session, env = begin("exploring")
+    session.save(path, keep_saving=True)
+    for _ in range(12):
+        before = session.steps
+        work(session, env, 1)
+        assert reopen("exploring", path).steps == session.steps
+    tail.write_bytes(tail.read_bytes()[:-20])
+    assert reopen("exploring", path).steps == before
+    assert gist(work(reopen("exploring", path), env)) == gist(work(session, env))
+    with pytest.raises(ValueError, match="not the old policy"):
+        gr.load(path, lambda observation: 0)
+
+
+def test_a_checkpoint_overwrites_no_unfinished_session_and_no_other_file(tmp_path):
+    path, notes = tmp_path / "session.zip", tmp_path / "notes.txt"
+    notes.write_text("mine")
+    with pytest.raises(KeyboardInterrupt):
+        gr.repair(stacker, Counted(blocks(), interrupt_at=50), seed=0, checkpoint=path)
+    for taken in (path, notes):
+        with pytest.raises(FileExistsError, match="choose another name"):
+            gr.repair(stacker, blocks(), seed=0, checkpoint=taken)
+    assert (gr.load(path, stacker).steps, notes.read_text()) == (50, "mine")
+    assert gr.resume(gr.load(path, stacker), blocks(), checkpoint=path).status == "repaired"
+    assert gr.repair(stacker, blocks(), seed=0, checkpoint=path).status == "repaired"
+
+
+def test_an_exception_from_reset_keeps_the_work_even_across_a_pickle():
+    class Jams(Counted):
+        resets = 0
+
+        def reset(self, **options):
+            self.resets += 1
+            if self.resets == 9:
+                raise OSError("the gripper is stuck")
+            return super().reset(**options)
+
+    env = Jams(blocks())
+    with pytest.raises(OSError, match="gripper") as caught:
+        gr.repair(stacker, env, seed=0)
+    error = pickle.loads(pickle.dumps(caught.value))
+    assert (error.result.env_steps, error.result.resets) == (env.steps, 9)
+    result, whole = gr.resume(error.session, env), gr.repair(stacker, blocks(), seed=0)
+    assert gist(result) == {**gist(whole), "resets": whole.resets + 1}
+
+
+@pytest.mark.parametrize("call", [1, 4, 30])
+def test_ctrl_c_amid_the_search_leaves_a_session_that_goes_on(call):
+    calls = []
+
+    def features(cell):
+        calls.append(cell)
+        if len(calls) == call:
+            raise KeyboardInterrupt
+        return {"cell": cell}
+
+    env = Counted(Corridor())
+    with pytest.raises(KeyboardInterrupt) as caught:
+        gr.repair(walk, env, features=features, seed=0)
+    result = gr.resume(caught.value.session, env)
+    assert (result.status, result.env_steps) == ("repaired", env.steps)
+    assert outcomes(result.policy, Corridor()).all()
+
+
+def test_ctrl_c_ends_a_loop_of_repairs():
+    env, done = Counted(blocks(), interrupt_at=30), []
+    with pytest.raises(KeyboardInterrupt):
+        done += [gr.repair(stacker, env, seed=seed) for seed in range(3)]
+    assert env.steps == 30
