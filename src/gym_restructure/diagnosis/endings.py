@@ -18,6 +18,7 @@ from gym_restructure.diagnosis.steps import Rows, element_from, evenly
 
 _SECOND_LOOKS = 24
 _LOOKED_AT = 30
+_FEW_ENDINGS = 3
 
 
 def evidence_of(search: Search, check: SelfCheck) -> Evidence:
@@ -29,6 +30,13 @@ def evidence_of(search: Search, check: SelfCheck) -> Evidence:
     space = replay.simulator.observation_space
     is_timely = all(knob.name != OBSERVATION_DELAY for knob in search.values)
     is_sure = (check.sees_endings and is_timely) & (worst <= OUTLIER) & (floor.endings % 1 == 0)
+    lengths = [len(episode) for episode in steps.episodes]
+    if lengths.count(max(lengths)) > 1:
+        is_sure &= steps.times < max(lengths) - 1  # Many logs mark the time limit as an ending.
+    if not search.is_at_floor and (is_sure & (floor.endings != steps.terminated)).sum() < _FEW_ENDINGS:
+        is_sure &= (
+            floor.endings == steps.terminated
+        )  # Beside other errors, a wrong ending or two says little.
     # Near its threshold, noise decides an ending. That may well be so wherever the simulator disagrees.
     disputed = evenly(np.flatnonzero(is_sure & (floor.endings != steps.terminated)), _LOOKED_AT)
     rng = np.random.default_rng(replay.seed)

@@ -34,8 +34,10 @@ def diagnose_measured(
         search.settle()
         search.add_chance()
         match_endings(search, check)
+        findings.are_named = _explains_enough(search) or search.keep_consistent()
     except OutOfTimeError:
         findings.caveats.append(OUT_OF_TIME)
+        findings.are_named = _explains_enough(search)
     if not check.sees_rewards and np.isfinite(replay.steps.rewards).any():
         findings.caveats.append("Rewards were not compared, since they depend on state that is not observed.")
     findings.values, errors = search.path[-1]
@@ -49,6 +51,13 @@ def diagnose_measured(
     if [isinstance(knob.before, bool) and not knob.adds_chance for knob in findings.values] == [True]:
         findings.symptoms = symptoms(replay, check, describer)
     return findings
+
+
+def _explains_enough(search: Search) -> bool:
+    left, total = search.excess(search.path[-1]), search.excess(search.path[0])
+    is_near_noise = search.objective.scales(search.residuals).max() < NEAR_NOISE
+    most = NAMED_BELOW if is_near_noise else _NAMED_DESPITE_ERRORS
+    return not search.values or search.is_at_floor or left <= max(SOME_ERROR, most * total)
 
 
 def _judge(findings: Findings, search: Search, errors: Floats) -> None:
@@ -69,10 +78,7 @@ def _judge(findings: Findings, search: Search, errors: Floats) -> None:
         left = min(left, share(np.where(search.mispredicted[:, None], 0, errors)))
     findings.unexplained = findings.twin_error = left * findings.differs
     if not is_at_floor and left * total > SOME_ERROR:
-        if findings.values and left > (
-            NAMED_BELOW if over_noise(errors) < NEAR_NOISE else _NAMED_DESPITE_ERRORS
-        ):
-            findings.are_named, findings.unexplained = False, 1.0
+        findings.unexplained = left if findings.are_named else 1.0
         if learned := learn_residual(step_inputs(replay.steps), errors, spreads):
             findings.residual, errors = learned
             findings.twin_error = share(errors)

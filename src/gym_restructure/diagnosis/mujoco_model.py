@@ -113,6 +113,8 @@ def _body_knobs(model: Any) -> Iterator[Knob]:
     size = float(model.stat.meansize)
     if len(moving) > 1:
         yield _mass("body_mass", model.body_mass[moving].sum(), moving, "Every body")
+        sentence = f"Every body's inertia, apart from any change with its mass, is {_FACTOR} what it was"
+        yield _with_forms(_scaled("body_inertia", 1.0, [("body_inertia", moving)], sentence))
     for body in moving:
         label, words = _label(model.body(body)), _in_words(model.body(body))
         yield _mass(f"body_mass[{label}]", model.body_mass[body], body, f"The {words}")

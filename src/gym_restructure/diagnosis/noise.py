@@ -1,6 +1,6 @@
 """How large the errors of a perfect twin would be, given noisy sensors and a random simulator."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,12 +11,15 @@ from gym_restructure.diagnosis.steps import Steps, evenly
 
 RESOLUTION = 1e-5
 """Errors below this share of an output's size are put down to rounding."""
+TOLERANCE = 0.002
+"""So are those below this share of how much a step changes it: two versions of one engine differ by that."""
 OUTLIER = 6.0
 """A step is mispredicted if an error is this many times the noise floor."""
 AT_FLOOR = 1.35
 """Errors whose scale is within this factor of the floor are noise."""
 SOME_ERROR = 2.0
 """A smaller `excess` may be an error in the estimate of the floor."""
+_CLIPPED_DOUBT = 0.4
 _DRAWS = 4
 _TRIAL_ROWS = 100
 
@@ -74,6 +77,18 @@ class Floor(NamedTuple):
     endings: Floats
 
 
+def _is_clipped(observations: Floats, predicted: Floats, noise: Floats) -> Any:
+    """Which readings are at a limit of the simulator's sensors, where the true value may be any larger."""
+    sizes = np.abs(np.nan_to_num(predicted))
+    limits = sizes.max(axis=0)
+    has_limit = (
+        ((sizes == limits).sum(axis=0) > 1)
+        & (np.median(sizes, axis=0) < limits)
+        & (sizes % 1 != 0).any(axis=0)
+    )
+    return has_limit & (np.abs(np.abs(observations) - limits) <= 4 * noise + RESOLUTION * limits)
+
+
 def noise_floor(replay: Replay, values: Values, errors: Floats, own_error: Floats) -> Floor:
     """Step the simulator from each state, jittered by the sensors' noise, to see how far that carries.
 
@@ -84,6 +99,7 @@ def noise_floor(replay: Replay, values: Values, errors: Floats, own_error: Float
     steps, is_random = replay.steps, replay.is_random
     size = np.nan_to_num(np.sqrt(np.mean(replay.outputs**2, axis=0)))
     least = np.hypot(RESOLUTION * np.where(size > 0, size, 1), own_error)
+    least[:-1] = np.hypot(least[:-1], TOLERANCE * np.std(steps.after - steps.before, axis=0))
     sensors, usual = sensor_noise(errors, steps)
     sensors[(steps.after % 1 == 0).all(axis=0)] = 0
     rng = np.random.default_rng(replay.seed)
@@ -98,10 +114,12 @@ def noise_floor(replay: Replay, values: Values, errors: Floats, own_error: Float
         )
     # The draws differ from those of the prediction, lest its error and its weight be related.
     draws = range(replay.draws, replay.draws + replay.draws * is_random + _DRAWS + 1)
+    beyond = _CLIPPED_DOUBT * steps.before * _is_clipped(steps.before, predicted[:, :-2], sensors)
+    jitters = rng.standard_normal((len(draws), *steps.before.shape))
     samples = np.array(
         [
-            replay.sample(values, replay.rows, draw, noise=sensors * rng.standard_normal(steps.before.shape))
-            for draw in draws
+            replay.sample(values, replay.rows, draw, noise=sensors * jitter + beyond * np.abs(jitter))
+            for draw, jitter in zip(draws, jitters, strict=True)
         ]
     )
     (spare,), samples = np.split(samples, [1])
@@ -117,6 +135,7 @@ def noise_floor(replay: Replay, values: Values, errors: Floats, own_error: Float
     common, low = np.quantile(variance, [0.4, 0.05], axis=0)
     variance = np.maximum(variance, np.where(is_whole, common + 0.25, low) if is_random else common)
     spreads = np.sqrt(variance + np.append(sensors, 0) ** 2 + least**2)
+    spreads[:, :-1][replay.beyond_sensors()] = np.inf
     return Floor(
         sensors,
         spreads,

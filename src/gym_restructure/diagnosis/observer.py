@@ -70,20 +70,20 @@ class Observer:
         followers = np.array(others, dtype=np.int64)[holds]
         return cls(slots, channels, columns[2], columns[3], angles, followers, slopes, is_whole)
 
-    def place(self, state: Floats, shown: Floats, target: Floats, doubt: float = 0.0) -> Floats:
-        """Move `state`, whose observation is `shown`, to where it shows `target`. NaN there means unknown.
+    def is_beyond(self, state: Floats, shown: Floats) -> NDArray[np.bool_]:
+        """For each of `slots`, whether its value lies past what its sensor can show."""
+        held = state[self.slots]
+        return np.abs(self.slopes * shown[self.channels] + self.intercepts - held) > 1e-3 * (np.abs(held) + 1)
 
-        Args:
-            doubt: Stretches the numbers that are clipped in the observation, and so are only guessed.
-        """
+    def place(self, state: Floats, shown: Floats, target: Floats) -> Floats:
+        """Move `state`, whose observation is `shown`, to where it shows `target`. NaN there means unknown."""
         target = np.where(np.isnan(target), shown, target)
         placed = state.copy()
         own, wanted, held = shown[self.channels], target[self.channels], state[self.slots]
         seen = self.slopes * wanted + self.intercepts
         # Where both sensors are at the same limit, the simulator knows better how far beyond it the value is.
-        is_beyond = np.abs(self.slopes * own + self.intercepts - held) > 1e-3 * (np.abs(held) + 1)
-        is_clipped = is_beyond & (np.abs(wanted - own) < 0.01 * np.abs(own))
-        placed[self.slots] = np.where(is_clipped, held * (1 + doubt), seen)
+        is_clipped = self.is_beyond(state, shown) & (np.abs(wanted - own) < 0.01 * np.abs(own))
+        placed[self.slots] = np.where(is_clipped, held, seen)
         for slot, cosine, sine in self.angles:
             placed[slot] += math.remainder(math.atan2(target[sine], target[cosine]) - state[slot], math.tau)
         if len(self.followers):

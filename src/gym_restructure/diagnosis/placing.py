@@ -73,17 +73,13 @@ class Placer:
     def with_clocks(self, snapshot: Snapshot, timed: Snapshot) -> Snapshot:
         return [timed[index] if index in self.clocks else value for index, value in enumerate(snapshot)]
 
-    def placed(
-        self, state: StateAccess, snapshot: Snapshot, shown: Floats, target: Floats, doubt: float = 0.0
-    ) -> Snapshot:
+    def placed(self, state: StateAccess, snapshot: Snapshot, shown: Floats, target: Floats) -> Snapshot:
         """A state like `snapshot`, whose observation is `shown`, but with the observation `target`."""
         if self.known and (known := self.known.get(target.tobytes())):
             return self.with_clocks(known, snapshot)
         if self.set_state is None:
             vector = self.layout.vector(snapshot)
-            return self.layout.with_vector(
-                snapshot, vector, self.observer.place(vector, shown, target, doubt)
-            )
+            return self.layout.with_vector(snapshot, vector, self.observer.place(vector, shown, target))
         state.load(snapshot)
         self.set_state(
             state.env, element_from(self.space, self.example, np.where(np.isnan(target), shown, target))

@@ -18,7 +18,6 @@ _DRAWS, _ENGINE_DRAWS = 24, 6
 """A random simulator's prediction is the mean of this many steps: the fewer if its state is large."""
 _SMALL_STATE = 16
 _REMEMBERED_NUMBERS = 2_000_000
-_CLIPPED_DOUBT = 0.3
 _CONTACT_MARGIN = 8
 
 
@@ -120,6 +119,17 @@ class Replay:
                     simulator.tune(active, seed)
         return self.errors(values, self.rows)
 
+    def beyond_sensors(self) -> Any:
+        """Mark the readings that pass a limit at which the simulator's sensor stops, though its state goes on."""
+        simulator, steps = self.simulator, self.steps
+        observer, limits = simulator.placer.observer, np.full(self._size, np.inf)
+        shown = np.abs([each for _, each in self._carried])
+        for row in np.unique(shown.argmax(axis=0)).tolist():
+            snapshot, observation = self._carried[row]
+            clipped = observer.channels[observer.is_beyond(simulator.layout.vector(snapshot), observation)]
+            limits[clipped] = shown.max(axis=0)[clipped]
+        return np.abs(steps.after) > 1.001 * limits
+
     def before_contacts(self) -> list[Run]:
         """The runs, each cut short at its first contact.
 
@@ -179,7 +189,7 @@ class Replay:
                     start = self.start(active, row)
                 else:
                     target = sensors.corrected(steps.before[row] + noise[index])
-                    start = simulator.placed(self._carried[row], target, _CLIPPED_DOUBT * draw / 4)
+                    start = simulator.placed(self._carried[row], target)
                 result[index] = outputs = self._step(start, actions[row], row, draw)
                 if noise is None:
                     self._predictions[key] = outputs

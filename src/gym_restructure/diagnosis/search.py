@@ -34,6 +34,7 @@ _RARE = 0.03
 _WEAK = 0.85
 """A knob is weak if it leaves more than this share of the error. Two such in a row end the search."""
 _NOISE_MARGIN = 1.5
+_PLAIN_EFFECT, _AGREEMENT, _AGREEING = 3.0, 0.35, 0.85
 _SLIGHT = 0.02
 _SHARED_ERROR = 0.3
 _CHANCE_FLOOR = 2.0
@@ -146,7 +147,34 @@ class Search:
             self.rivals[winner.knob] = winner.rivals
             self.adopt(winner.values)
             self._refit(self._train)
-            weak = (weak + 1) * (self.excess(self.path[-1]) > _WEAK * self.excess(self.path[-2]))
+            is_weak = self.excess(self.path[-1]) > _WEAK * self.excess(self.path[-2])
+            weak = (weak + 1) * (is_weak and not self.is_consistent(winner.knob))
+
+    def is_consistent(self, knob: Knob) -> bool:
+        """Whether most steps, each taken alone, call for about the knob's fitted effect.
+
+        That is so of a true change even beside others that are unexplained. A knob that stands in for
+        something else is too much at some steps and too little at others.
+        """
+        rows = evenly(self.replay.rows, 4 * FITTED_ROWS)
+        scales = self.objective.scales(self.residuals)
+        off, on = (
+            self.objective.residuals(each, rows) / scales
+            for each in (without(self.values, knob), self.values)
+        )
+        sizes = ((off - on) ** 2).sum(axis=1)
+        shown = sizes > _PLAIN_EFFECT**2
+        shares = (off * (off - on)).sum(axis=1)[shown] / sizes[shown]
+        return bool(shown.sum() >= FITTED_ROWS / 6 and np.mean(np.abs(shares - 1) < _AGREEMENT) >= _AGREEING)
+
+    def keep_consistent(self) -> bool:
+        """Drop the knobs that are not consistent, unless none is. Say whether any is."""
+        kept = {knob: value for knob, value in self.values.items() if self.is_consistent(knob)}
+        if kept and kept != self.values:
+            del self.path[-1]
+            self.adopt(kept)
+            self._refit(self.replay.rows)
+        return bool(kept)
 
     def _next(self) -> Winner | None:
         """Hold a contest on the mispredicted steps and, if no knob helps much, a more lenient one on all.
@@ -198,7 +226,7 @@ class Search:
         """Take back the last changes that are too weak to be believed, and fit the rest to all steps."""
         path, rows = self.path, self.replay.rows
         kept = max([0, *(at for at in range(1, len(path)) if self._is_believable(path[at - 1], path[at]))])
-        if kept < len(path) - 1:
+        if kept < len(path) - 1 and not (kept == 0 and self.keep_consistent()):
             self._go_back_to(kept)
         if len(self.values) > 1 and len(path) > 2:
             # Only now is the noise floor known well.

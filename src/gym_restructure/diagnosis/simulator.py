@@ -264,8 +264,8 @@ class Simulator:
     def free_observations(self) -> Floats:
         return np.array([self.vector(each) for episode in self.free for each in episode.observations])
 
-    def placed(self, carried: tuple[Snapshot, Floats], target: Floats, doubt: float = 0.0) -> Snapshot:
-        return self.placer.placed(self.state, *carried, target, doubt)
+    def placed(self, carried: tuple[Snapshot, Floats], target: Floats) -> Snapshot:
+        return self.placer.placed(self.state, *carried, target)
 
     @cached_property
     def can_be_placed(self) -> bool:

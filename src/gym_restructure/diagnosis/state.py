@@ -2,7 +2,7 @@
 
 import pickle
 from collections.abc import Sequence
-from copy import deepcopy
+from copy import copy, deepcopy
 from dataclasses import dataclass
 from typing import Any
 
@@ -134,10 +134,17 @@ class StateAccess:
             self._place_bodies(*self._mujoco)  # Some rewards read the bodies' positions before the step.
 
     def _copied_together(self, objects: list[Any]) -> list[Any]:
-        if all(value is None for value in objects):
-            return objects
+        if all(value is None or _is_plain_data(value) for value in objects):
+            return pickle.loads(pickle.dumps(objects)) if any(objects) else list(map(copy, objects))
         kept = [*self._layers, self._layers[0].np_random]
         return deepcopy(objects, {id(each): each for each in kept})
+
+
+def _is_plain_data(value: Any) -> bool:
+    """Whether it looks like nested lists of numbers, which pickle copies much faster than deepcopy."""
+    if isinstance(value, list | tuple):
+        return all(map(_is_plain_data, value[:1]))
+    return isinstance(value, int | float | str | np.generic)
 
 
 def _copied(value: Any) -> Any:
