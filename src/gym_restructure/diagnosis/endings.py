@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from gym_restructure.core.situations import Describer
-from gym_restructure.diagnosis.effects import Effect, EffectLearner, Evidence, Flags
+from gym_restructure.diagnosis.effects import EffectLearner, Evidence, Flags
 from gym_restructure.diagnosis.interface import OBSERVATION_DELAY
 from gym_restructure.diagnosis.knobs import Values
 from gym_restructure.diagnosis.matching import matching_knobs
@@ -85,8 +85,8 @@ def match_endings(search: Search, check: SelfCheck) -> None:
     search.adopt(search.values | {replace(knob, has_slope=False): found[knob]})
 
 
-def symptoms(replay: Replay, check: SelfCheck, describer: Describer) -> list[Effect]:
-    """Rules for what the old env gets wrong, which say what a flag does."""
+def by_rules_alone(replay: Replay, check: SelfCheck, describer: Describer) -> tuple[Search, EffectLearner]:
+    """The old env with no knob changed, and a learner of rules for what that gets wrong."""
     search = Search(replay, check, describer)
     search.adopt({})
-    return EffectLearner(replay.steps, evidence_of(search, check), describer, is_exact=False).learn()
+    return search, EffectLearner(replay.steps, evidence_of(search, check), describer, is_exact=False)

@@ -5,7 +5,7 @@ import numpy as np
 from gym_restructure.core.situations import Describer
 from gym_restructure.diagnosis.attributes import Floats
 from gym_restructure.diagnosis.effects import EffectLearner
-from gym_restructure.diagnosis.endings import evidence_of, match_endings, symptoms
+from gym_restructure.diagnosis.endings import by_rules_alone, evidence_of, match_endings
 from gym_restructure.diagnosis.findings import NAMED_BELOW, NEAR_NOISE, OUT_OF_TIME, Findings
 from gym_restructure.diagnosis.noise import SOME_ERROR
 from gym_restructure.diagnosis.replay import Replay
@@ -38,6 +38,12 @@ def diagnose_measured(
     except OutOfTimeError:
         findings.caveats.append(OUT_OF_TIME)
         findings.are_named = _explains_enough(search)
+    if not findings.are_named:
+        plain, learner = by_rules_alone(replay, check, describer)
+        if learner.learn() and learner.left.sum() <= NAMED_BELOW * learner.wrong.sum():
+            search, findings.are_named = plain, True
+        else:
+            search.restore()
     if not check.sees_rewards and np.isfinite(replay.steps.rewards).any():
         findings.caveats.append("Rewards were not compared, since they depend on state that is not observed.")
     findings.values, errors = search.path[-1]
@@ -49,7 +55,7 @@ def diagnose_measured(
     if findings.are_named and findings.unexplained <= NAMED_BELOW:
         findings.starts = moved_starts(replay.simulator, replay.steps, findings.values, search.floor.sensors)
     if [isinstance(knob.before, bool) and not knob.adds_chance for knob in findings.values] == [True]:
-        findings.symptoms = symptoms(replay, check, describer)
+        findings.symptoms = by_rules_alone(replay, check, describer)[1].learn()
     return findings
 
 

@@ -186,6 +186,12 @@ def _derived_attributes(core: Env, arguments: Mapping[str, Any]) -> dict[str, tu
     return derived
 
 
+def _is_same(one: Any, other: Any) -> bool:
+    """Whether two values hold the same numbers, or neither is numbers."""
+    first, second = numbers(one), numbers(other)
+    return first is second if first is None or second is None else np.array_equal(first, second)
+
+
 def _module_constants(core: Env) -> Iterator[tuple[str, Any, tuple[str, ...]]]:
     methods = {
         name: function
@@ -211,10 +217,20 @@ def own_knobs(env: Env, layout: StateLayout, runs: Callable[[Knob, Any], bool]) 
     knobs: list[Knob] = []
     taken: set[str] = set()
     arguments = _constructor_arguments(core) or {}
-    for name, attributes in (_derived_attributes(core, arguments) if arguments else {}).items():
+    derived = _derived_attributes(core, arguments) if arguments else {}
+    fresh = type(core)(**arguments) if derived else None
+    for name, attributes in derived.items():
+        # An argument that was not kept is only guessed to be its default. What depends on it shows if so.
+        if not all(
+            _is_same(getattr(fresh, each, None), getattr(core, each, None))
+            for each in attributes
+            if not layout.holds((0, each))
+        ):
+            continue
         # An argument that is merely stored is quicker to set as the attribute.
-        stored = numbers(getattr(core, attributes[0], None))
-        if len(attributes) > 1 or stored is None or stored.tolist() != np.ravel(arguments[name]).tolist():
+        if [attribute.lstrip("_") for attribute in attributes] != [name] or not _is_same(
+            getattr(core, attributes[0], None), arguments[name]
+        ):
             setter = partial(_Argument, arguments, name, attributes=attributes)
             knobs += _elements(name, arguments[name], setter, runs)
             taken.update(attributes)

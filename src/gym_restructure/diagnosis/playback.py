@@ -66,7 +66,7 @@ class Playback(Replay):
             here: Snapshot | None = last
             is_seeded = run.episode.seed is not None and run.first == 0
             obeys_seeds &= not is_seeded or np.array_equal(shown, steps.before[rows[0]])
-            if not (is_seeded or self.sees_state):
+            if not (self.sees_state or (is_seeded and not simulator.is_random)):
                 here = None
             for row in rows:
                 target = steps.before[row]

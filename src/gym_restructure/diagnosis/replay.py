@@ -120,7 +120,7 @@ class Replay:
         return self.errors(values, self.rows)
 
     def beyond_sensors(self) -> Any:
-        """Mark the readings that pass a limit at which the simulator's sensor stops, though its state goes on."""
+        """Mark the readings beyond where the simulator's sensor is clipped, though its state is not."""
         simulator, steps = self.simulator, self.steps
         observer, limits = simulator.placer.observer, np.full(self._size, np.inf)
         shown = np.abs([each for _, each in self._carried])

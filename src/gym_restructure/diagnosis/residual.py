@@ -1,5 +1,6 @@
 """A learned correction for the error that no named change explains: kernel ridge regression."""
 
+import itertools
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,6 +14,7 @@ from gym_restructure.diagnosis.steps import Steps, evenly
 
 _MAX_CENTRES = 400
 _FOLDS = 5
+_MAX_CHOSEN, _MAX_CHOICES = 6, 64
 _LEAST_GAIN = 0.25
 """An output is corrected only if that removes this share of its held-out squared error."""
 
@@ -22,9 +24,35 @@ def residual_inputs(space: Space[object], observation: Floats, action: object, l
     return np.concatenate([observation, *parts], dtype=float)
 
 
-def _kernel(points: Floats, centres: Floats, width: float) -> Floats:
-    size = points.shape[1]
-    return np.exp(-cdist(points, centres, "sqeuclidean") / (width * size)) + points @ centres.T / size + 1
+def _kernel(points: Floats, centres: Floats, columns: list[int], width: float) -> Floats:
+    """Linear in all the inputs, and Gaussian in those of `columns`."""
+    distances = cdist(points[:, columns], centres[:, columns], "sqeuclidean")
+    return np.exp(-distances / (width * len(columns))) + points @ centres.T / points.shape[1] + 1
+
+
+def _ridge(kernel: Floats, targets: Floats, ridge: float) -> Floats:
+    return np.asarray(np.linalg.solve(kernel + ridge * np.eye(len(kernel)), targets), dtype=float)
+
+
+def _telling_columns(points: Floats, targets: Floats, is_held_out: Any) -> list[int]:
+    """The few inputs that predict best, by forward selection: a kernel in many of them needs many steps."""
+    fitted, held = (evenly(np.flatnonzero(side), _MAX_CENTRES // 3) for side in (~is_held_out, is_held_out))
+    targets = targets / np.sqrt((targets**2).mean(axis=0))
+
+    def error(columns: list[int]) -> float:
+        weights = _ridge(_kernel(points[fitted], points[fitted], columns, 0.35), targets[fitted], 0.03)
+        return float(
+            ((_kernel(points[held], points[fitted], columns, 0.35) @ weights - targets[held]) ** 2).sum()
+        )
+
+    chosen: list[int] = []
+    least = np.inf
+    while len(chosen) < _MAX_CHOSEN:
+        lowest, column = min((error([*chosen, column]), column) for column in range(points.shape[1]))
+        if lowest > 0.95 * least:
+            break
+        chosen, least = [*chosen, column], lowest
+    return chosen
 
 
 @dataclass(frozen=True)
@@ -34,6 +62,7 @@ class Residual:
     mean: Floats
     scale: Floats
     centres: Floats
+    columns: list[int]
     width: float
     weights: Floats
     low: Floats
@@ -41,7 +70,9 @@ class Residual:
 
     def __call__(self, inputs: Floats) -> Floats:
         points = (np.atleast_2d(inputs) - self.mean) / self.scale
-        return (_kernel(points, self.centres, self.width) @ self.weights).clip(self.low, self.high)
+        return (_kernel(points, self.centres, self.columns, self.width) @ self.weights).clip(
+            self.low, self.high
+        )
 
 
 def learn_residual(inputs: Floats, errors: Floats, spreads: Floats) -> tuple[Residual, Floats] | None:
@@ -62,27 +93,28 @@ def learn_residual(inputs: Floats, errors: Floats, spreads: Floats) -> tuple[Res
     fold = np.arange(len(inputs)) * 2 * _FOLDS // len(inputs) % _FOLDS
     total = (targets**2).sum(axis=0) + 1e-300
     is_wrong = ((targets / spreads) ** 2).mean(axis=0) > 3
+    if not is_wrong.any():
+        return None
+    choices = [list(range(points.shape[1]))]
+    if points.shape[1] <= _MAX_CHOICES:
+        choices.append(_telling_columns(points, targets[:, is_wrong], fold % 2 == 1))
     trials = []
-    for width in (0.25, 2.0):
-        kernel = _kernel(points, points[rows], width)
+    for columns, width in itertools.product(choices, (0.06, 0.35, 2.0)):
+        kernel = _kernel(points, points[rows], columns, width)
         for ridge in (1e-3, 0.1, 3.0):
             predicted = np.zeros_like(targets)
             for held in range(_FOLDS):
                 kept = fold[rows] != held
-                weights = np.linalg.solve(
-                    kernel[rows[kept]][:, kept] + ridge * np.eye(kept.sum()), targets[rows[kept]]
-                )
+                weights = _ridge(kernel[rows[kept]][:, kept], targets[rows[kept]], ridge)
                 predicted[fold == held] = (kernel[fold == held][:, kept] @ weights).clip(low, high)
             gains = 1 - ((targets - predicted) ** 2).sum(axis=0) / total
             helps = is_wrong & (gains > _LEAST_GAIN)
-            trials.append((gains[helps].sum(), width, ridge, helps, predicted))
-    gain, width, ridge, helps, predicted = max(trials, key=lambda trial: trial[0])
+            trials.append((gains[helps].sum(), columns, width, ridge, helps, predicted))
+    gain, columns, width, ridge, helps, predicted = max(trials, key=lambda trial: trial[0])
     if not gain:
         return None
-    weights = np.linalg.solve(
-        _kernel(points[rows], points[rows], width) + ridge * np.eye(len(rows)), targets[rows]
-    )
-    model = Residual(mean, scale, points[rows], width, weights, low * helps, high * helps)
+    weights = _ridge(_kernel(points[rows], points[rows], columns, width), targets[rows], ridge)
+    model = Residual(mean, scale, points[rows], columns, width, weights, low * helps, high * helps)
     return model, errors - predicted * helps
 
 

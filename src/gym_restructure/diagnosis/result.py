@@ -198,7 +198,9 @@ class Diagnosis:
         for change in self.changes:
             lines.append(change.words)
             lines += [f"  Not ruled out instead: {rival.words}" for rival in change.rivals]
-        if not self.differs:
+        if not (self.differs or findings.is_checked):
+            lines.append("There is no telling whether anything changed.")
+        elif not self.differs:
             lines.append("No change was found: the old env predicts these steps as well as noise allows.")
         elif self.changes:
             lines.append(f"That explains {_percent(1 - self.unexplained)} of the old env's error.")

@@ -82,6 +82,10 @@ class Search:
         self.objective = Objective(replay, self.floor.spreads)
         self.path.append(Stage(dict(values), errors))
 
+    def restore(self) -> None:
+        """Take the replay over again, after another search has used it."""
+        self._go_back_to(len(self.path) - 1)
+
     def _go_back_to(self, index: int) -> None:
         values = self.path[index].values
         del self.path[index:]
@@ -162,6 +166,7 @@ class Search:
             self.objective.residuals(each, rows) / scales
             for each in (without(self.values, knob), self.values)
         )
+        off, on = off[:, :-1], on[:, :-1]  # One number a step, as the reward is, agrees too easily.
         sizes = ((off - on) ** 2).sum(axis=1)
         shown = sizes > _PLAIN_EFFECT**2
         shares = (off * (off - on)).sum(axis=1)[shown] / sizes[shown]

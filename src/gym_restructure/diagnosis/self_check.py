@@ -81,19 +81,21 @@ class SelfCheck:
     @cached_property
     def sees_outcomes(self) -> bool:
         """Whether countable observations tell the state, so that every step followed is matched exactly."""
-        playback = Playback(self._simulator, self._replay.steps, _SEED, sees_state=True)
+        simulator, known = self._simulator, self._simulator.placer.known
+        playback = Playback(simulator, self._replay.steps, _SEED, sees_state=True)
         playback.follow({})
-        is_exact = not playback.differs(playback.predicted, playback.rows).any()
-        if is_exact and playback.followed.any():
-            simulator = self._simulator
-            for episode, snapshots in (
-                zip(simulator.free, simulator.snapshots, strict=True) if not simulator.can_be_placed else ()
-            ):
-                for observation, snapshot in zip(episode.observations[:-1], snapshots, strict=False):
-                    simulator.placer.known.setdefault(simulator.vector(observation).tobytes(), snapshot)
-            return True
-        self._simulator.placer.known.clear()
-        return False
+        is_exact = playback.followed.any() and not playback.differs(playback.predicted, playback.rows).any()
+        if is_exact and not simulator.can_be_placed:
+            # Any state with the right observation has to serve.
+            simulator.tune({})
+            for snapshot, observation, action in simulator.free_steps:
+                other = simulator.placer.with_clocks(
+                    known.setdefault(observation.tobytes(), snapshot), snapshot
+                )
+                is_exact &= simulator.step_alike(snapshot, other, action)
+        if not is_exact:
+            known.clear()
+        return bool(is_exact)
 
     @cached_property
     def hidden(self) -> HiddenState | None:

@@ -268,26 +268,35 @@ class Simulator:
         return self.placer.placed(self.state, *carried, target)
 
     @cached_property
+    def free_steps(self) -> list[tuple[Snapshot, Floats, Any]]:
+        """The state, the observation and the action of each step in `free`."""
+        return [
+            (snapshot, self.vector(observation), action)
+            for episode, snapshots in zip(self.free, self.snapshots, strict=True)
+            for snapshot, observation, action in zip(
+                snapshots, episode.observations, episode.actions, strict=False
+            )
+        ]
+
+    def step_alike(self, one: Snapshot, other: Snapshot, action: Any) -> bool:
+        first, second = (self.outputs(self.step_from(each, action)) for each in (one, other))
+        return np.array_equal(first, second)
+
+    @cached_property
     def can_be_placed(self) -> bool:
         """Whether any state, once moved to an observation, steps as the one that gave the observation did."""
         if self.set_state is not None:
             return True
         known, self.placer.known = self.placer.known, {}
         self.tune({})
-        samples = [
-            (snapshot, self.vector(observation), action)
-            for episode, snapshots in zip(self.free, self.snapshots, strict=True)
-            for snapshot, observation, action in zip(
-                snapshots, episode.observations, episode.actions, strict=False
-            )
-        ][::3]
+        samples = self.free_steps[::3]
         try:
-            for (own, target, action), (other, shown, _) in zip(samples, samples[::-1], strict=True):
-                moved = self.placer.with_clocks(self.placed((other, shown), target), own)
-                one, two = (self.outputs(self.step_from(each, action)) for each in (own, moved))
-                if not np.array_equal(one, two):
-                    return False
-            return True
+            return all(
+                self.step_alike(
+                    own, self.placer.with_clocks(self.placed((other, shown), target), own), action
+                )
+                for (own, target, action), (other, shown, _) in zip(samples, samples[::-1], strict=True)
+            )
         finally:
             self.placer.known = known
 
