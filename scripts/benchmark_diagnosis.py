@@ -64,7 +64,7 @@ def verdict(diagnosis, causes):
 def causes(options):
     cases = CASES
     if options.held_out:
-        from gym_restructure.experiments.benchmark.held_out import CASES as cases
+        from gym_restructure.experiments.benchmark.held_out import HELD_OUT_CASES as cases
     print("| Case | Named | Within 10% | Worst error | CPU s, most |\n|---|---|---|---|---|")
     for name, case in cases.items():
         policy, rows = gr.load_policy(options.path / case.agent), []
@@ -110,9 +110,7 @@ def log(options):
 
 
 def scaling(_):
-    print(
-        "| Env | Logged steps | Named | CPU s | Warm refit | Twin's step over the env's |\n|---|---|---|---|---|---|"
-    )
+    print("| Env | Logged steps | Named | CPU s | Warm refit | Twin's step time |\n" + "|---" * 6 + "|")
     for name, repeats in (("Hopper-v5", 1), ("Hopper-v5", 1000), ("Ant-v5", 1), ("Humanoid-v5", 1)):
         env = OpaqueEnv(changes.scale_gear(gym.make(name), 1, 0.5), SENSOR_NOISE, 0)
         episodes = play(at_random(env), env, 1000) * repeats

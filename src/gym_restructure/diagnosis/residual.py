@@ -41,9 +41,9 @@ def _telling_columns(points: Floats, targets: Floats, is_held_out: Any) -> list[
 
     def error(columns: list[int]) -> float:
         weights = _ridge(_kernel(points[fitted], points[fitted], columns, 0.35), targets[fitted], 0.03)
-        return float(
-            ((_kernel(points[held], points[fitted], columns, 0.35) @ weights - targets[held]) ** 2).sum()
-        )
+        errors = _kernel(points[held], points[fitted], columns, 0.35) @ weights - targets[held]
+        # An output that these inputs do not predict is left uncorrected.
+        return float(np.minimum((errors**2).sum(axis=0), (targets[held] ** 2).sum(axis=0)).sum())
 
     chosen: list[int] = []
     least = np.inf
