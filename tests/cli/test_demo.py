@@ -3,7 +3,7 @@ import subprocess
 import sys
 
 
-def test_the_demo_breaks_and_repairs_a_policy_without_torch_or_prolog(tmp_path):
+def test_the_demo_names_the_change_and_repairs_it_in_a_twin_without_torch_or_prolog(tmp_path):
     script = """
 import sys
 from gym_restructure.cli import main
@@ -15,5 +15,8 @@ assert not {"torch", "pyswip"} & {*sys.modules}
     assert data["gate"]["success_after"] >= 0.95
     assert data["gate"]["clauses"][0].startswith("fail(")
     assert "putdown" in data["clauses"][0]
-    assert 0 < data["env_steps"] < data["gate"]["env_steps"]
+    repair = data["repair"]
+    assert (repair["status"], repair["found_by"]) == ("repaired", "fixes from the twin")
+    assert "no_on_to_on" in json.dumps(repair["diagnosis"])
+    assert 0 < repair["env_steps"] < repair["free_steps"]
     assert (tmp_path / data["plot"]).read_bytes().startswith(b"\x89PNG")

@@ -96,7 +96,7 @@ def test_failures_and_resets_stop_at_their_cap_and_are_printed(name, counter, mo
 def test_an_episode_that_the_operator_stops_is_a_failure():
     session, env = begin("corrections", max_failures=3)
     result = work(session, env, most=2)
-    assert (result.failed_episodes, result.resets, result.before.episodes) == (3, 3, 0)
+    assert (result.failed_episodes, result.resets, result.before.rate) == (3, 3, 0)
 
 
 def test_the_time_limit_cuts_an_episode_that_then_counts_for_nothing(monkeypatch, tmp_path):

@@ -104,7 +104,11 @@ def test_hiding_every_failure_earns_no_verdict(cheat, proposers):
             session.tell(
                 gr.Episode(episode.observations[: steps + 1], episode.actions[:steps], [0.0] * steps)
             )
-    assert session.result().status not in ("repaired", "nothing broken")
+    result = session.result()
+    assert result.status not in ("repaired", "nothing broken")
+    if cheat in ("cut", "help") and not result.policy.fix:
+        assert result.before.rate < 0.9
+    assert cheat != "help" or "were not the policy's" in result.notes[0]
 
 
 def test_truncated_at_max_steps_is_a_cut_and_not_a_survival():

@@ -19,16 +19,22 @@ def demo(
     ),
     as_json: JsonFlag = False,
 ) -> None:
-    """Train a policy, break it, and repair it, in seconds."""
+    """Train a policy, break it, name the change, and repair it in a twin, in seconds."""
     with progress("Training the old policy (the first run compiles the learner)"):
+        from gym_restructure import repair
         from gym_restructure.experiments import comparing, scenarios, scoring
         from gym_restructure.reports.starts import held_out_starts
 
         scenario = scenarios.get_scenario("blocks-4")
         assert scenario.old_policy and scenario.make_old_env
-        starts = held_out_starts(seed, scenario.eval_episodes)
-        trained = (
-            scoring.Scorer(scenario.make_old_env, starts).score(scenario.old_policy(seed)).succeeded.mean()
+        old_policy, starts = scenario.old_policy(seed), held_out_starts(seed, scenario.eval_episodes)
+
+    def success(policy: Any, make_env: Any) -> float:
+        return float(scoring.Scorer(make_env, starts).score(policy).succeeded.mean())
+
+    with progress("Repairing"):
+        result = repair(
+            old_policy, scenario.make_env(), env_before=scenario.make_old_env(), jobs=1, seed=seed
         )
     comparison = comparing.compare(scenario, ["repair", "gate", "finetune"], seeds=range(seed, seed + SEEDS))
     with progress("Drawing"):
@@ -36,15 +42,17 @@ def demo(
 
         report = report_comparison(comparison, scenario, out)
 
-    repair, gate = (comparison.by_method[method][0] for method in ("repair", "gate"))
+    gate = comparison.by_method["gate"][0]
     data = {
         **comparison.to_json(),
-        "success_trained": trained,
-        "success_before": repair.curve[0].success,
-        "success_after": repair.curve[-1].success,
-        "env_steps": repair.curve[-1].steps,
-        "clauses": repair.notes.get("clauses", []),
-        "explanations": repair.notes.get("explanations", []),
+        "repair": result.to_json(),
+        "starts": len(starts),
+        "success_trained": success(old_policy, scenario.make_old_env),
+        "success_before": success(old_policy, scenario.make_env),
+        "success_after": success(result.policy, scenario.make_env),
+        "env_steps": result.env_steps,
+        "clauses": result.clauses,
+        "explanations": result.explanations,
         "gate": {
             "success_after": gate.curve[-1].success,
             "env_steps": gate.curve[-1].steps,
@@ -53,31 +61,36 @@ def demo(
         "plot": out / "recovery.png",
         "report": report,
     }
-    emit(data, _story(data, str(comparison)), as_json)
+    emit(data, _story(data, result, str(comparison)), as_json)
 
 
-def _story(data: dict[str, Any], table: str) -> str:
-    gate = data["gate"]
-    failure, fix, words = (
+def _story(data: dict[str, Any], result: Any, table: str) -> str:
+    change, fix, failure = (
         indent("\n".join(lines), " " * 6)
-        for lines in (gate["clauses"], data["clauses"], data["explanations"])
+        for lines in (
+            [str(result.diagnosis)],
+            [*result.explanations, *result.clauses],
+            data["gate"]["clauses"],
+        )
     )
     return f"""
 1. A policy is trained to stack four blocks. It succeeds from {data["success_trained"]:.0%} of starts.
 
-2. The world changes: a block that lies on another may now only go to the table.
-   Success falls to {data["success_before"]:.0%}.
+2. The world changes, and nobody says how. Success falls to {data["success_before"]:.0%}.
 
-3. The paper's method (gate) learns where the old policy fails:
-{failure}
-   It trains a new policy there alone: {gate["success_after"]:.0%} after {gate["env_steps"]:,} steps.
+3. repair watches the policy, and compares what happens with the env that it was trained in:
+{change}
 
-4. repair learns the fix as rules too:
+4. It builds a twin of the changed env, and finds the fix there ({result.free_steps:,} free steps):
 {fix}
-{words}
-   That gives {data["success_after"]:.0%} after {data["env_steps"]:,} steps.
 
-5. Both beside fine-tuning, as medians of {SEEDS} seeds.
+5. It verifies the fix on whole real episodes. {result.verdict}
+   That took {result.env_steps:,} real steps in all. From {data["starts"]} other starts, success is now \
+{data["success_after"]:.0%}.
+
+6. Beside it, as medians of {SEEDS} seeds: fine-tuning, and the paper's gate, which trains a new policy where
+{failure}
+
 {table}
 
 Plot:   {data["plot"]}

@@ -24,10 +24,10 @@ def repair(
     env_before: Annotated[
         str | None, typer.Option(help="The env before the change, to build a twin from.")
     ] = None,
-    before_kwargs: Annotated[
-        list[str] | None, typer.Option(metavar="NAME=VALUE", help="An argument of --env-before. Repeatable.")
+    env_before_kwargs: Annotated[
+        list[str] | None, typer.Option(metavar="NAME=VALUE", help="One of its arguments. Repeatable.")
     ] = None,
-    episodes: Annotated[Path | None, typer.Option(help="Logs of the changed env.")] = None,
+    episodes: Annotated[list[Path] | None, typer.Option(help="A log of the changed env. Repeatable.")] = None,
     fix: Annotated[Path | None, typer.Option(help="An earlier repair of the policy, to build on.")] = None,
     algo: Annotated[
         str | None,
@@ -75,10 +75,12 @@ def repair(
         raise ValueError("Give either --success or --min-return, not both.")
     if min_return is not None and math.isnan(min_return):
         raise ValueError("--min-return nan is not allowed: expected a number.")
-    if env is None and (episodes is None or resume or report):
+    if env is None and (not episodes or resume or report):
         raise ValueError("Name the changed env with --env. Only a repair from --episodes alone needs none.")
-    if before_kwargs and env_before is None:
-        raise ValueError("--before-kwargs needs --env-before.")
+    if env is None and (env_kwargs or more_kwargs or env_attrs):
+        raise ValueError("--env-kwargs and --env-attr need --env. For the old env, use --env-before-kwargs.")
+    if env_before_kwargs and env_before is None:
+        raise ValueError("--env-before-kwargs needs --env-before.")
     references, saved = References(Path()), _target(out, policy)
     if export is not None:
         check_writable(check_export_path(export))
@@ -112,14 +114,16 @@ def repair(
     with _saving_on_sigterm(), _keeping_the_work(checkpoint, saved, resume is None), ExitStack() as stack:
         changed = make_env and stack.enter_context(closing(make_env()))
         if env_before is not None:
-            code["env_before"] = stack.enter_context(closing(make_env_factory(env_before, before_kwargs)()))
+            code["env_before"] = stack.enter_context(
+                closing(make_env_factory(env_before, env_before_kwargs)())
+            )
         # No time left is shown: the run ends when the evidence suffices, which cannot be foreseen.
         label = "Repairing" if changed is None else f"Repairing (session: {checkpoint})"
         running: dict[str, Any] = {"checkpoint": checkpoint, "progress": stack.enter_context(progress(label))}
         if resume is not None:
             result = gr.resume(_reopened(resume, old_policy, changed, code, settings), changed, **running)
         else:
-            logs = () if episodes is None else gr.read_episodes(episodes)
+            logs = [episode for path in episodes or () for episode in gr.read_episodes(path)]
             result = gr.repair(
                 old_policy, changed, episodes=logs, **{"seed": 0, **settings}, **code, **running
             )

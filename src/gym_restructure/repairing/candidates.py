@@ -60,6 +60,10 @@ class Candidate:
 
     @property
     def whole_trials(self) -> list[Trial]:
-        """The trials to report: those since the last that was cut short. To skip just that would flatter."""
-        cut = [place for place, trial in enumerate(self.trials) if not trial.episode.finished]
+        """The trials since the last that was cut short or overridden. To skip just that would flatter."""
+        cut = [
+            place
+            for place, each in enumerate(self.trials)
+            if not each.episode.finished or each.fix != self.fix
+        ]
         return self.trials[cut[-1] + 1 :] if cut else self.trials

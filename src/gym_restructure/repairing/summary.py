@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from functools import partial
+from itertools import takewhile
 
 from gym_restructure.core.episodes import Episode
 from gym_restructure.core.objectives import Objective
@@ -27,7 +28,9 @@ def summarise(race: Race, seconds: float, notes: Sequence[str]) -> RepairResult:
         return PatchedPolicy(log.old.policy, candidate.fix, log.describer, seen, log.limits)
 
     def rate(candidate: Candidate) -> SuccessRate:
-        trials = candidate.whole_trials if objective.knows_success else []
+        # An episode that the user stopped or overrode is a failure. One given up in a loop has no outcome.
+        trials = candidate.trials if objective.knows_success else []
+        trials = list(takewhile(lambda trial: not trial.is_in_a_loop, reversed(trials)))
         return SuccessRate(
             sum(trial.succeeded and trial.fix == candidate.fix for trial in trials), len(trials)
         )

@@ -37,6 +37,7 @@ def climb(log: Log, unchanged: Form, vary: Callable[[Variant[Form]], Variant[For
             variants.append(variant := vary(variant))
         candidate = yield Proposal(variant.fix)
         variant.trials = [trial for trial in candidate.trials if trial.is_good is not None]
+        variants = [each for each in variants if each.trials]  # The user may have cut or refused it.
 
 
 def _leader(variants: list[Variant[Form]]) -> Variant[Form]:
