@@ -112,7 +112,7 @@ class Robot(gym.Wrapper):
         return self.env.step(action)
 
 def balance(obs):
-    return int(obs[2] + 0.05 * obs[3] > 0)
+    return int(obs @ [0.05, 0.3, 3, 1] > 0)
 
 def jumps(obs, action):
     return action == 1

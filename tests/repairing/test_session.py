@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from by_hand import WORLDS, begin, gist, reopen, run, work
+from by_hand import WORLDS, Rail, begin, centre, gist, reopen, run, work
 from corridor import Corridor, walk
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
@@ -158,6 +158,22 @@ def test_a_discarded_episode_costs_its_steps_and_is_asked_for_again():
         discards += 1
     result = session.result()
     assert (result.status, result.env_steps, result.resets) == ("repaired", env.steps, 2 * discards)
+
+
+def test_one_refusal_to_look_at_starts_stands_for_all():
+    session, env = begin("model", 330)
+    looks = 0
+    while request := session.ask():
+        looks += request.purpose == "Looking at a start"
+        session.refuse() if request.purpose == "Looking at a start" else session.tell(
+            run(request, env, seeded=True)
+        )
+    assert (looks, session.steps) == (1, 330)
+
+
+def test_a_budget_too_small_for_the_goal_still_shows_the_gain():
+    result = gr.repair(centre, Rail(-1.0), 250, env_before=Rail(), target=-2, jobs=1, seed=0)
+    assert (result.status, result.explanations) == ("improved", ["Reverse the sign of action[1]."])
 
 
 MOVES = ["whole"] * 4 + ["refuse", "cut", "override", "discard", "peek"]

@@ -70,7 +70,7 @@ def _story(data: dict[str, Any], result: Any, table: str) -> str:
         for lines in (
             [str(result.diagnosis)],
             [*result.explanations, *result.clauses],
-            data["gate"]["clauses"],
+            data["gate"]["clauses"][:1],
         )
     )
     return f"""
@@ -88,7 +88,8 @@ def _story(data: dict[str, Any], result: Any, table: str) -> str:
    That took {result.env_steps:,} real steps in all. From {data["starts"]} other starts, success is now \
 {data["success_after"]:.0%}.
 
-6. Beside it, as medians of {SEEDS} seeds: fine-tuning, and the paper's gate, which trains a new policy where
+6. Beside it, as medians of {SEEDS} seeds: fine-tuning, and the paper's gate, which trains a new policy
+   only where rules say that the old one fails. The first of its rules is:
 {failure}
 
 {table}

@@ -213,8 +213,12 @@ class Dispatcher:
         self._refusals_in_a_row = self._refusals_in_a_row + 1 if is_refused else 0
         log.refusals += is_refused
         if is_refused and pending.play.max_steps == 0:
+            # Looks at starts come by the hundred, and one refusal stands for all.
+            assert self._trials is not None
             log.may_look = False
-            self._wanted = deque(each for each in self._wanted if each.max_steps != 0)
+            while self._wanted and self._wanted[0].max_steps == 0:
+                self._wanted.popleft()
+                self._trials.append(Trial(Episode([]), None, [], 0))
         if episode.observations:
             log.replays &= episode.seed == request.seed
             log.charge(trial)

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -167,6 +168,13 @@ class Log:
         """Return the decisions of all trials, or an even spread of at most `most` of them."""
         every = [decision for trial in self.trials for decision in trial.decisions]
         return every[:: 1 + len(every) // most]
+
+    def seen(self, most: int) -> list[tuple[Any, Mask | None]]:
+        """Some observations with their masks, on which a saved file can recognise the old policy."""
+        steps = [(observation, mask) for observation, _, mask in self.decisions(most)]
+        others = [*self.unrewarded, *(trial.episode for trial in self.trials)]
+        pairs = (pair for each in others for pair in zip(each.observations, each.masks, strict=False))
+        return steps or list(islice(pairs, most))
 
     def fresh_seed(self) -> int:
         return int(self.rng.integers(2**31))

@@ -179,7 +179,17 @@ class Race:
         """Play a candidate until it falls short, which gives the proposers a counterexample, or is proven."""
         yield from self._play(candidate)
         while self.verifier.is_on_track(candidate) and not self.verifier.is_proven(candidate):
-            yield from self._play(candidate)
+            yield from self._play(self.verifier.old if self._needs_the_old(candidate) else candidate)
+
+    def _needs_the_old(self, candidate: Candidate) -> bool:
+        """Where the budget cannot show a fix's goal, a few episodes of the old policy can show its gain."""
+        verifier, old = self.verifier, self.verifier.old
+        return (
+            candidate.episodes >= constants.LEAST_RETURNS
+            and old.episodes < min(candidate.episodes, constants.LEAST_EPISODES)
+            and verifier.steps_needed(candidate) > self.log.budget - self.log.steps
+            and not (old.is_refused or verifier.improves(candidate))
+        )
 
     def _most_promising(self) -> Candidate | None:
         """The candidate with the highest upper bound. The old policy is one while it may be at the goal."""

@@ -233,8 +233,8 @@ class RepairSession:
             keep_saving: Also append each later episode to `path` + ".journal", which `load` reads with it.
         """
         state, setup = self._state or self._dispatcher, self._setup
-        seen = state.log.decisions(1000)
-        observations, masks = [each[0] for each in seen], [each[2] for each in seen]
+        seen = state.log.seen(1000)
+        observations, masks = [each[0] for each in seen], [each[1] for each in seen]
         data = {
             "settings": asdict(setup.settings),
             "describer": setup.describer.to_json(),

@@ -22,7 +22,7 @@ _UNCHANGED = "The old policy is returned unchanged."
 def summarise(race: Race, seconds: float, notes: Sequence[str]) -> RepairResult:
     log, verifier, objective = race.log, race.verifier, race.log.objective
     old, best = verifier.old, _chosen(verifier)
-    seen = [(observation, mask) for observation, _, mask in log.decisions(1000)]
+    seen = log.seen(1000)
 
     def policy(candidate: Candidate) -> PatchedPolicy:
         return PatchedPolicy(log.old.policy, candidate.fix, log.describer, seen, log.limits)
