@@ -111,8 +111,8 @@ class Robot(gym.Wrapper):
             os.kill(os.getpid(), getattr(signal, os.environ["SIGNAL"]))
         return self.env.step(action)
 
-def balance(obs):
-    return int(obs @ [0.05, 0.3, 3, 1] > 0)
+def push(obs):
+    return 1
 
 def jumps(obs, action):
     return action == 1
@@ -153,7 +153,7 @@ def test_a_signal_ends_the_command_and_loses_one_episode_at_most(robot, capfd, m
 def test_a_finished_or_mistaken_run_leaves_no_session_behind(robot, capfd):
     arguments = ["--env", "robot.py:Corridor", "--policy"]
     assert run(capfd, *arguments, "robot.py:walk")[0] == 0
-    assert run(capfd, *arguments, "robot.py:balance")[0] == 1
+    assert run(capfd, *arguments, "robot.py:walk", "--level", "2")[0] == 1
     assert not list(Path().glob("*session*"))
 
 
@@ -167,7 +167,7 @@ def test_a_repaired_policy_is_repaired_again_into_one_file(robot, capfd):
 
 
 def test_an_attribute_is_set_in_the_changed_env_alone(robot, capfd):
-    arguments = ["--env", "CartPole-v1", "--policy", "robot.py:balance", "--budget", "200", "--env-attr"]
+    arguments = ["--env", "CartPole-v1", "--policy", "robot.py:push", "--budget", "40", "--env-attr"]
     before = ["--env-before", "CartPole-v1", "--target", "1"]
     (change,) = run(capfd, *arguments, "length=1.5", *before)[1]["diagnosis"]["changes"]
     assert (change["name"], change["before"], change["after"]) == (

@@ -172,7 +172,7 @@ def test_one_refusal_to_look_at_starts_stands_for_all():
 
 
 def test_a_budget_too_small_for_the_goal_still_shows_the_gain():
-    result = gr.repair(centre, Rail(-1.0), 250, env_before=Rail(), target=-2, jobs=1, seed=0)
+    result = gr.repair(centre, Rail(-1.0), 200, env_before=Rail(), free_budget=2000, jobs=1, seed=0)
     assert (result.status, result.explanations) == ("improved", ["Reverse the sign of action[1]."])
 
 

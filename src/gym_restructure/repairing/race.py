@@ -71,10 +71,11 @@ class Race:
         if self.log.refit is not None and self.log.trials:
             self.log.refit()
 
-    def add_logged(self, episode: Episode, succeeded: bool) -> Trial:
+    def add_logged(self, episode: Episode, succeeded: bool | None = None) -> Trial:
         """Take in an episode that nobody asked for. It guides the search, and goes into no test."""
         log, has_rewards = self.log, len(episode.rewards) == len(episode)
         log.objective.notice(episode)
+        succeeded = log.objective.judges_a_success(episode) if succeeded is None else succeeded
         if not has_rewards and log.env_before is not None:
             log.unrewarded.append(episode)
             return Trial(episode, None, [], 0)
