@@ -13,7 +13,7 @@ from gym_restructure.diagnosis.attributes import Env
 from gym_restructure.diagnosis.copying import Blueprint
 from gym_restructure.diagnosis.countable import diagnose_countable
 from gym_restructure.diagnosis.effects import time_limit
-from gym_restructure.diagnosis.findings import NAMED_BELOW, Findings, Traces
+from gym_restructure.diagnosis.findings import TRUSTED_BELOW, Findings, Traces
 from gym_restructure.diagnosis.measured import diagnose_measured
 from gym_restructure.diagnosis.placing import SetState
 from gym_restructure.diagnosis.playback import Playback
@@ -163,7 +163,7 @@ def _by_suitable_method(
             steps, caveats = Steps(episodes, *spaces, airborne), ["Steps after a contact were not compared."]
     findings = diagnose_measured(Replay(simulator, steps, seed), check, describer, previous)
     findings.caveats += caveats
-    if findings.unexplained > NAMED_BELOW and check.hidden is not None and check.hidden.is_unobserved:
+    if findings.unexplained > TRUSTED_BELOW and check.hidden is not None and check.hidden.is_unobserved:
         # A change to a hidden speed shows in an observed position only a step later.
         short = Steps(episodes, *spaces, stretches(steps))
         other = diagnose_hidden(Replay(simulator, short, seed), check.hidden, previous)

@@ -54,7 +54,7 @@ def evidence_of(search: Search, check: SelfCheck) -> Evidence:
         goes_on=is_sure & (floor.endings == 0),
         # An ending that is in doubt puts its reward in doubt.
         reward_errors=np.nan_to_num(errors[:, -1]) * (is_sure | (floor.endings == steps.terminated)),
-        reward_noise=OUTLIER * floor.spreads[:, -1],
+        reward_noise=OUTLIER * search.reward_spreads,
     )
 
 
@@ -67,7 +67,7 @@ def match_endings(search: Search, check: SelfCheck) -> None:
         return
     # The knob may change nothing else for the worse, and must also account for what those endings pay.
     allowed = OUTLIER * search.floor.spreads + np.abs(np.nan_to_num(search.path[-1].errors, nan=np.inf))
-    allowed[wrong, -1] = OUTLIER * search.floor.spreads[wrong, -1]
+    allowed[wrong, -1] = OUTLIER * search.reward_spreads[wrong]
 
     def mismatches(values: Values, rows: Rows) -> Flags:
         outputs = replay.sample(values, rows)

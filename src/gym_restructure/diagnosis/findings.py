@@ -11,8 +11,8 @@ from gym_restructure.diagnosis.knobs import Knob
 from gym_restructure.diagnosis.residual import Residual
 from gym_restructure.diagnosis.starts import MovedStart
 
-NAMED_BELOW = 0.1
-"""Knobs are named as the cause only if they leave at most this share of the error unexplained."""
+TRUSTED_BELOW = 0.1
+"""A twin is trusted if it leaves at most this share of the old env's error."""
 NEAR_NOISE = 3.0
 """Errors up to this many times the noise floor are taken for little more than noise."""
 MAX_CHANGES = 6

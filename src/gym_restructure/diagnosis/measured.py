@@ -1,12 +1,15 @@
 """Diagnosis where the observation measures the state, so that each step can be predicted from the last."""
 
+from collections.abc import Callable
+from functools import partial
+
 import numpy as np
 
 from gym_restructure.core.situations import Describer
 from gym_restructure.diagnosis.attributes import Floats
 from gym_restructure.diagnosis.effects import EffectLearner
 from gym_restructure.diagnosis.endings import by_rules_alone, evidence_of, match_endings
-from gym_restructure.diagnosis.findings import NAMED_BELOW, NEAR_NOISE, OUT_OF_TIME, Findings
+from gym_restructure.diagnosis.findings import OUT_OF_TIME, TRUSTED_BELOW, Findings
 from gym_restructure.diagnosis.noise import SOME_ERROR
 from gym_restructure.diagnosis.replay import Replay
 from gym_restructure.diagnosis.residual import learn_residual, step_inputs
@@ -15,8 +18,8 @@ from gym_restructure.diagnosis.self_check import SelfCheck
 from gym_restructure.diagnosis.simulator import OutOfTimeError
 from gym_restructure.diagnosis.starts import moved_starts
 
-_NAMED_DESPITE_ERRORS = 0.02
-"""Where errors well above the noise remain, knobs are named only if those are at most this share of all."""
+_NEGLIGIBLE = 0.02
+"""Knobs that leave more than this share of the error are named only if the steps agree on each."""
 
 
 def diagnose_measured(
@@ -24,23 +27,23 @@ def diagnose_measured(
 ) -> Findings:
     search = Search(replay, check, describer)
     findings = Findings("one step at a time", replay.outputs, replay.outputs)
-    try:
-        # Knobs that were only the closest fit must win again.
-        if previous is not None and previous.values and previous.are_named:
-            search.resume(previous.values, previous.rivals)
-        else:
-            search.adopt({})
-        search.grow()
-        search.settle()
-        search.add_chance()
-        match_endings(search, check)
-        findings.are_named = _explains_enough(search) or search.keep_consistent()
-    except OutOfTimeError:
-        findings.caveats.append(OUT_OF_TIME)
-        findings.are_named = _explains_enough(search)
+    # Knobs that were only the closest fit must win again.
+    earlier = previous.values if previous is not None and previous.are_named else {}
+    if previous is not None and earlier:
+        search.resume(earlier, previous.rivals)
+    else:
+        search.adopt({})
+    stages: list[Callable[[], None]] = [search.add_chance] * any(knob.adds_chance for knob in earlier)
+    stages += [search.grow, search.settle, search.add_chance, partial(match_endings, search, check)]
+    for stage in stages:
+        try:
+            stage()
+        except OutOfTimeError:
+            findings.caveats = [OUT_OF_TIME]
+    findings.are_named = _explains_enough(search) or search.keep_consistent()
     if not findings.are_named:
         plain, learner = by_rules_alone(replay, check, describer)
-        if learner.learn() and learner.left.sum() <= NAMED_BELOW * learner.wrong.sum():
+        if learner.learn() and learner.left.sum() <= TRUSTED_BELOW * learner.wrong.sum():
             search, findings.are_named = plain, True
         else:
             search.restore()
@@ -52,7 +55,7 @@ def diagnose_measured(
     findings.effects = learner.learn()
     _judge(findings, search, np.where((learner.wrong & ~learner.left)[:, None], 0, errors))
     _add_uncertainty(findings, search)
-    if findings.are_named and findings.unexplained <= NAMED_BELOW:
+    if findings.are_named and findings.unexplained <= TRUSTED_BELOW:
         findings.starts = moved_starts(replay.simulator, replay.steps, findings.values, search.floor.sensors)
     if [isinstance(knob.before, bool) and not knob.adds_chance for knob in findings.values] == [True]:
         findings.symptoms = by_rules_alone(replay, check, describer)[1].learn()
@@ -61,9 +64,7 @@ def diagnose_measured(
 
 def _explains_enough(search: Search) -> bool:
     left, total = search.excess(search.path[-1]), search.excess(search.path[0])
-    is_near_noise = search.objective.scales(search.residuals).max() < NEAR_NOISE
-    most = NAMED_BELOW if is_near_noise else _NAMED_DESPITE_ERRORS
-    return not search.values or search.is_at_floor or left <= max(SOME_ERROR, most * total)
+    return not search.values or search.is_at_floor or left <= max(SOME_ERROR, _NEGLIGIBLE * total)
 
 
 def _judge(findings: Findings, search: Search, errors: Floats) -> None:

@@ -25,9 +25,13 @@ def residual_inputs(space: Space[object], observation: Floats, action: object, l
 
 
 def _kernel(points: Floats, centres: Floats, columns: list[int], width: float) -> Floats:
-    """Linear in all the inputs, and Gaussian in those of `columns`."""
-    distances = cdist(points[:, columns], centres[:, columns], "sqeuclidean")
-    return np.exp(-distances / (width * len(columns))) + points @ centres.T / points.shape[1] + 1
+    """Linear in all the inputs, and Gaussian in those of `columns`: together and, if they are few, singly."""
+    groups = [columns, *([column] for column in columns if 1 < len(columns) <= _MAX_CHOSEN)]
+    bells = (
+        np.exp(-cdist(points[:, each], centres[:, each], "sqeuclidean") / (width * len(each)))
+        for each in groups
+    )
+    return next(bells) * (0.1 if groups[1:] else 1) + sum(bells) + points @ centres.T / points.shape[1] + 1
 
 
 def _ridge(kernel: Floats, targets: Floats, ridge: float) -> Floats:
@@ -108,7 +112,11 @@ def learn_residual(inputs: Floats, errors: Floats, spreads: Floats) -> tuple[Res
                 weights = _ridge(kernel[rows[kept]][:, kept], targets[rows[kept]], ridge)
                 predicted[fold == held] = (kernel[fold == held][:, kept] @ weights).clip(low, high)
             gains = 1 - ((targets - predicted) ** 2).sum(axis=0) / total
-            helps = is_wrong & (gains > _LEAST_GAIN)
+            # Mending a few large errors must not spoil the usual step.
+            usual, old = (
+                np.median(np.abs(each / spreads), axis=0) for each in (targets - predicted, targets)
+            )
+            helps = is_wrong & (gains > _LEAST_GAIN) & (usual <= np.maximum(old, 1))
             trials.append((gains[helps].sum(), columns, width, ridge, helps, predicted))
     gain, columns, width, ridge, helps, predicted = max(trials, key=lambda trial: trial[0])
     if not gain:

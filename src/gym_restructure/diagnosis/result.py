@@ -8,7 +8,7 @@ import numpy as np
 from gym_restructure.diagnosis.conditions import Condition
 from gym_restructure.diagnosis.effects import Effect
 from gym_restructure.diagnosis.exploration import Explorer
-from gym_restructure.diagnosis.findings import NAMED_BELOW, NEAR_NOISE, Findings, Traces
+from gym_restructure.diagnosis.findings import NEAR_NOISE, TRUSTED_BELOW, Findings, Traces
 from gym_restructure.diagnosis.interface import Actuators, Sensors
 from gym_restructure.diagnosis.knobs import Knob
 from gym_restructure.diagnosis.starts import MovedStart
@@ -152,7 +152,7 @@ class Diagnosis:
             self.changes.append(Change("max_episode_steps", *findings.time_limit, words=words))
         self.differs = findings.differs or bool(self.changes)
         self.unexplained, self.twin_error = findings.unexplained, findings.twin_error
-        self.trusted = self.twin_error <= NAMED_BELOW and findings.is_checked
+        self.trusted = self.twin_error <= TRUSTED_BELOW and findings.is_checked
         named = {
             knob: value
             for knob, value in findings.values.items()

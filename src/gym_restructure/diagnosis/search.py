@@ -79,6 +79,9 @@ class Search:
         self.floor = noise_floor(replay, values, errors, self._check.errors)
         if not self._check.sees_rewards:
             self.floor.spreads[:, -1] = np.inf
+        self.reward_spreads = self.floor.spreads[:, -1].copy()
+        # What an unforeseen ending pays is explained with the ending.
+        self.floor.spreads[replay.endings != replay.steps.terminated, -1] = np.inf
         self.objective = Objective(replay, self.floor.spreads)
         self.path.append(Stage(dict(values), errors))
 
@@ -97,8 +100,6 @@ class Search:
         self.adopt({knob: value for knob, value in values.items() if knob.has_slope})
         self._refit(self.replay.rows)
         self.rivals = dict(rivals)
-        if any(knob.adds_chance for knob in values):
-            self.add_chance()
 
     def _refit(self, rows: Rows) -> None:
         if self.values:
@@ -160,6 +161,8 @@ class Search:
         That is so of a true change even beside others that are unexplained. A knob that stands in for
         something else is too much at some steps and too little at others.
         """
+        if not knob.has_slope:
+            return True  # It has passed a test of its own.
         rows = evenly(self.replay.rows, 4 * FITTED_ROWS)
         scales = self.objective.scales(self.residuals)
         off, on = (

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gym_restructure.diagnosis.attributes import Floats
-from gym_restructure.diagnosis.findings import NAMED_BELOW, OUT_OF_TIME, Findings
+from gym_restructure.diagnosis.findings import OUT_OF_TIME, TRUSTED_BELOW, Findings
 from gym_restructure.diagnosis.interface import actuator_knobs
 from gym_restructure.diagnosis.knobs import Knob, Values
 from gym_restructure.diagnosis.replay import Replay
@@ -247,7 +247,7 @@ def diagnose_hidden(replay: Replay, hidden: HiddenState, previous: Findings | No
     findings.unexplained = findings.twin_error = _typical(best) / _typical(old) * findings.differs
     if values and not _are_fitted(best, 0.5, _CLOSE):
         findings.are_named, findings.unexplained = False, 1.0
-        findings.twin_error = max(findings.twin_error, 2 * NAMED_BELOW)
+        findings.twin_error = max(findings.twin_error, 2 * TRUSTED_BELOW)
     findings.values, findings.twin = dict(values), np.concatenate([shot.predicted for shot in best])
     findings.uncertain = [knob for knob in values if knob.is_smooth]
     for knob in findings.uncertain:
@@ -266,7 +266,7 @@ def _best_hypothesis(
 ) -> list[_Shot]:
     if previous and previous.values and previous.are_named:
         shots = shooter.fit_all(previous.values)
-        if _are_fitted(shots, 0.5, _CLOSE) and _typical(shots) < NAMED_BELOW * _typical(old):
+        if _are_fitted(shots, 0.5, _CLOSE) and _typical(shots) < TRUSTED_BELOW * _typical(old):
             return shots
     knobs = [*replay.simulator.knobs, *actuator_knobs(replay.steps.action_space, replay.steps.history)]
     first = old[0]
@@ -275,7 +275,7 @@ def _best_hypothesis(
     for stretch in [at for at, shot in enumerate(old) if shot.error > 100 * _EXACT][:_PROPOSERS]:
         proposals = sorted((shooter.proposal(stretch, knob) for knob in knobs), key=lambda shot: shot.error)
         for proposal in proposals[:2]:
-            if proposal.error > NAMED_BELOW * old[stretch].error:
+            if proposal.error > TRUSTED_BELOW * old[stretch].error:
                 continue
             shots = shooter.fit_all(proposal.values)
             # The stretch that proposed the value is no judge of it.
@@ -283,7 +283,7 @@ def _best_hypothesis(
             gain = (
                 _typical([shots[at] for at in judges]) / _typical([old[at] for at in judges]) if judges else 1
             )
-            if gain < NAMED_BELOW and _typical(shots) < _typical(best):
+            if gain < TRUSTED_BELOW and _typical(shots) < _typical(best):
                 best = shots
             if _are_fitted(best, 0.5, 100 * _EXACT) and best is not old:
                 return best
