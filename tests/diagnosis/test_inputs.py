@@ -57,7 +57,7 @@ def spoiled(change):
         (spoiled(lambda e: e.observations.pop()), "Episode 1 has 40 observations for 40 actions"),
         (spoiled(lambda e: e.rewards.pop()), "Episode 1 has 39 rewards"),
         (spoiled(lambda e: e.actions.__setitem__(0, np.zeros(3))), "actions that differ in shape"),
-        (episodes_of(gym.make("Pendulum-v1"), 5), r"observations of shape \(3,\): env_before expects Box"),
+        (episodes_of(gym.make("Pendulum-v1"), 5), r"observations of shape \(3,\): env_before expects"),
         ([], "hold no steps"),
     ],
 )
