@@ -8,9 +8,14 @@ import sys
 import zipfile
 from pathlib import Path
 
+import gymnasium as gym
+import numpy as np
 import pytest
 from by_hand import WORLDS, Rail, begin, gist, reopen, run, work
 from corridor import Corridor, careful, walk
+from gymnasium import spaces
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from repair_worlds import Counted, blocks, outcomes, stacker
 
 import gym_restructure as gr
@@ -187,3 +192,43 @@ def test_ctrl_c_ends_a_loop_of_repairs():
     with pytest.raises(KeyboardInterrupt):
         done += [gr.repair(stacker, env, seed=seed) for seed in range(3)]
     assert env.steps == 30
+
+
+class Lock(gym.Env):
+    """Turn two dials to what the observation shows. The mask rules out the last notch of each."""
+
+    observation_space = spaces.Dict(
+        {"code": spaces.MultiDiscrete([2, 2]), "turn": spaces.Tuple([spaces.Discrete(4), spaces.Box(0, 1)])}
+    )
+    action_space = spaces.MultiDiscrete([3, 3])
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.code, self.turn = self.np_random.integers(2, size=2), 0
+        return self.observe(), {}
+
+    def observe(self):
+        return {"code": self.code, "turn": (self.turn, np.zeros(1, np.float32))}
+
+    def action_masks(self):
+        return np.array([True, True, False] * 2)
+
+    def step(self, action):
+        assert max(action) < 2
+        self.turn += 1
+        won = bool((action == self.code).all())
+        return self.observe(), float(won), won, self.turn == 3, {"is_success": won, "handle": self}
+
+
+@settings(max_examples=8)
+@given(step=st.integers(1, 60))
+def test_nested_observations_masks_and_any_info_survive_a_checkpoint(step, tmp_path_factory):
+    def old(observation):
+        return observation["code"] * [1, 0]
+
+    path = tmp_path_factory.mktemp("session") / "session.zip"
+    with pytest.raises(KeyboardInterrupt) as caught:
+        gr.repair(old, Counted(Lock(), interrupt_at=step), seed=0, checkpoint=path)
+    result = gr.resume(gr.load(path, old), Lock())
+    assert gist(result) == gist(gr.resume(caught.value.session, Lock()))
+    assert result.status == "repaired"
