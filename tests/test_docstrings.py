@@ -16,6 +16,8 @@ MODULES = [
     "ilp.modes",
     "prolog.parser",
     "prolog.theory",
+    "repairing.driver",
+    "repairing.session",
     "tabular.agent",
     "wrappers.monitor",
 ]

@@ -176,6 +176,13 @@ def test_a_budget_too_small_for_the_goal_still_shows_the_gain():
     assert (result.status, result.explanations) == ("improved", ["Reverse the sign of action[1]."])
 
 
+def test_an_episode_that_the_fix_left_alone_is_a_success_of_the_old_policy():
+    result = gr.repair(walk, Corridor(), seed=0)
+    starts = [episode.observations[0] for episode, _ in result.old_episodes]
+    assert result.before.successes == sum(start > 1 for start in starts) > 0
+    assert result.before.episodes == len(starts)
+
+
 MOVES = ["whole"] * 4 + ["refuse", "cut", "override", "discard", "peek"]
 
 

@@ -64,6 +64,6 @@ class Candidate:
         cut = [
             place
             for place, each in enumerate(self.trials)
-            if not each.episode.finished or each.fix != self.fix
+            if not (each.episode.finished and each.follows(self.fix))
         ]
         return self.trials[cut[-1] + 1 :] if cut else self.trials

@@ -49,6 +49,10 @@ class Trial:
     is_good: bool | None = None
     path: list[Node] = field(default_factory=list)
 
+    def follows(self, fix: Fix) -> bool:
+        """Whether `fix` would have taken these actions. If none was changed, they are the old policy's."""
+        return self.fix is not None and (self.fix == fix or not (fix or self.changed_steps))
+
     @property
     def decisions(self) -> list[Decision]:
         return list(zip(self.episode.observations, self.old_actions, self.episode.masks, strict=False))

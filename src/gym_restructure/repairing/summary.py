@@ -32,7 +32,7 @@ def summarise(race: Race, seconds: float, notes: Sequence[str]) -> RepairResult:
         trials = candidate.trials if objective.knows_success else []
         trials = list(takewhile(lambda trial: not trial.is_in_a_loop, reversed(trials)))
         return SuccessRate(
-            sum(trial.succeeded and trial.fix == candidate.fix for trial in trials), len(trials)
+            sum(trial.succeeded and trial.follows(candidate.fix) for trial in trials), len(trials)
         )
 
     def mean_return(candidate: Candidate) -> MeanReturn:

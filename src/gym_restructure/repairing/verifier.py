@@ -97,7 +97,7 @@ class Verifier:
         self._follow_objective()
         if not candidate.fix and candidate.test is None and objective.goal is not None:
             candidate.test = BettingTest(objective.goal, ALPHA / 3)
-        floor, counts = self.floor(candidate), episode.finished and trial.fix == candidate.fix
+        floor, counts = self.floor(candidate), episode.finished and trial.follows(candidate.fix)
         if objective.is_success:
             score = float(counts and trial.succeeded)
         else:
