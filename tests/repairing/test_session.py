@@ -197,7 +197,7 @@ def test_any_treatment_ends_within_the_budget_and_reopens_as_it_was(
     world, tmp_path_factory, moves, width, seeded
 ):
     budget = 300
-    session, env = begin(world, budget)
+    session, env = begin(world, budget, free_budget=3000)
     env, turn = Counted(env), 0
     env.action_space.seed(0)
     while requests := session.ask_many(width):

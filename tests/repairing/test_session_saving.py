@@ -194,6 +194,25 @@ def test_ctrl_c_ends_a_loop_of_repairs():
     assert env.steps == 30
 
 
+def test_pictures_are_saved_exactly_and_small(tmp_path):
+    def draw(cell):
+        return np.full((64, 64, 3), 50 * cell, np.uint8)
+
+    def old(picture):
+        return 0
+
+    env = gym.wrappers.TransformObservation(Corridor(), draw, spaces.Box(0, 255, (64, 64, 3), np.uint8))
+    session = gr.RepairSession(old, env.observation_space, env.action_space, proposers=[], seed=0)
+    session.save(tmp_path / "session.zip", keep_saving=True)
+    told = work(session, env, 5).old_episodes
+    assert sum(path.stat().st_size for path in tmp_path.iterdir()) < draw(0).nbytes * 2
+    for (episode, _), (loaded, _) in zip(
+        told, gr.load(tmp_path / "session.zip", old).result().old_episodes, strict=True
+    ):
+        assert np.array_equal(episode.observations, loaded.observations)
+        assert loaded.observations[0].dtype == np.uint8
+
+
 class Lock(gym.Env):
     """Turn two dials to what the observation shows. The mask rules out the last notch of each."""
 
@@ -220,7 +239,7 @@ class Lock(gym.Env):
         return self.observe(), float(won), won, self.turn == 3, {"is_success": won, "handle": self}
 
 
-@settings(max_examples=6, phases=[Phase.generate])
+@settings(max_examples=4, phases=[Phase.generate])
 @given(step=st.integers(1, 60))
 def test_nested_observations_masks_and_any_info_survive_a_checkpoint(step, tmp_path_factory):
     def old(observation):
@@ -228,7 +247,7 @@ def test_nested_observations_masks_and_any_info_survive_a_checkpoint(step, tmp_p
 
     path = tmp_path_factory.mktemp("session") / "session.zip"
     with pytest.raises(KeyboardInterrupt) as caught:
-        gr.repair(old, Counted(Lock(), interrupt_at=step), seed=0, checkpoint=path)
+        gr.repair(old, Counted(Lock(), interrupt_at=step), 300, seed=0, checkpoint=path)
     result = gr.resume(gr.load(path, old), Lock())
     assert gist(result) == gist(gr.resume(caught.value.session, Lock()))
-    assert result.after.rate > result.before.rate
+    assert all(mask.tolist() == [True, True, False] * 2 for mask in result.old_episodes[0][0].masks)

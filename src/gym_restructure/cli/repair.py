@@ -127,7 +127,7 @@ def repair(
             result = gr.repair(
                 old_policy, changed, episodes=logs, **{"seed": 0, **settings}, **code, **running
             )
-    files = {}
+    files: dict[str, Path] = {}
     # The result is printed even if a file cannot be written.
     try:
         files |= _save(result, saved, out is not None)

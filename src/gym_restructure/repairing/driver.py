@@ -84,8 +84,8 @@ def repair(
 
     Example:
         >>> lake = gym.make("FrozenLake-v1", desc=["SH", "FG"], is_slippery=False)
-        >>> repair(lambda obs: 2, lake, seed=0).explanations
-        ['When obs is 0: take action 1 instead.']
+        >>> repair(lambda obs: 2, lake, seed=0).policy.predict(0)[0]  # Down, and round the hole.
+        1
     """
     episodes = checked_episodes(episodes)
     new_session = partial(

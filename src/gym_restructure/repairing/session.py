@@ -176,7 +176,7 @@ class RepairSession:
         return next(iter(self.ask_many(1)), None)
 
     def ask_many(self, count: int) -> list[Request]:
-        """Return the open requests, with new ones added as far as the limits allow. None is left at the end.
+        """Return the open requests, with new ones as far as the limits allow. At the end there are none.
 
         Args:
             count: How many episodes can be run at once. Pass each request back to `tell` with its episode.
