@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from gym_restructure.core.policies import Mask
 from gym_restructure.fixes import NO_FIX, Fix
-from gym_restructure.repairing.log import Trial
+from gym_restructure.repairing.log import Log, Trial
 
 Choose = Callable[[Any, Any, Mask | None], Any]
 """Picks an action, given the observation, the action that the fix would take, and the mask."""
@@ -77,3 +77,7 @@ def play(request: Play) -> Task[Trial]:
 def idle_until(condition: Callable[[], bool]) -> Task[None]:
     while not condition():
         yield Idle()
+
+
+def idle_until_steps(log: Log, steps: float) -> Task[None]:
+    yield from idle_until(lambda: log.steps > steps)

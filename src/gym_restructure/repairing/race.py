@@ -21,6 +21,7 @@ from gym_restructure.repairing.requests import EpisodePolicy
 from gym_restructure.repairing.verifier import Verifier
 
 TWIN = "fixes from the twin"
+_ALL_TRIED = "Every kind of fix that suits this env has been tried."
 
 
 @dataclass(eq=False)
@@ -61,11 +62,15 @@ class Race:
             yield from self._challenge(verifier.old)
         while self._winner is None and (self.log.may_seem_to_recur or not verifier.old.whole_trials):
             yield from self._play(verifier.old)
-        while self._winner is None and not (ending := self._reason_to_stop()):
-            yield from self._next_turn()
-        if self._winner is None:
+        while self._winner is None:
+            if not (ending := self._reason_to_stop()):
+                yield from self._next_turn()
+                continue
             self.ending = ending
             yield from self._settle()
+            # Its episodes may have given an idle proposer more to go by.
+            if ending != _ALL_TRIED or self._next_bidder is None:
+                break
         if (winner := self._winner) is not None and winner.fix:
             yield from self._compare(winner)
         if self.log.refit is not None and self.log.trials:
@@ -103,22 +108,21 @@ class Race:
     def _winner(self) -> Candidate | None:
         return next(filter(self.verifier.is_proven, self.verifier.candidates.values()), None)
 
-    def _next_turn(self) -> Task[None]:
+    @property
+    def _next_bidder(self) -> _Bidder | None:
         log = self.log
         # The other searches have been run in the twin. While that can be trusted, they get no real steps.
-        allowed = [each for each in self._bidders if each.name == TWIN or not log.trusts_twin]
-        bidder = min(
+        allowed = (each for each in self._bidders if each.name == TWIN or not log.trusts_twin)
+        return min(
             (each for each in allowed if each.wakes_at <= log.steps), key=lambda each: each.bid, default=None
         )
+
+    def _next_turn(self) -> Task[None]:
+        log, bidder = self.log, self._next_bidder
+        assert bidder is not None
         measuring = (self._measuring_steps + log.usual_length) / constants.MEASURING_SHARE
-        began = log.steps
-        if bidder is None:
-            leader = self.verifier.leader
-            if log.trusts_twin and leader.episodes < self._enough_episodes(leader) and not leader.is_refused:
-                yield from self._play(leader)
-            else:
-                self._bidders.clear()
-        elif measuring < min(bidder.bid, self.steps_by_proposer.total()) and (best := self._most_promising()):
+        if measuring < min(bidder.bid, self.steps_by_proposer.total()) and (best := self._most_promising()):
+            began = log.steps
             yield from self._measure(best)
             self._measuring_steps += log.steps - began
         else:
@@ -221,8 +225,8 @@ class Race:
 
     def _reason_to_stop(self) -> str:
         log, verifier = self.log, self.verifier
-        if not self._bidders:
-            return "Every kind of fix that suits this env has been tried."
+        if self._next_bidder is None:
+            return _ALL_TRIED
         settling = self._enough_episodes(verifier.old) * verifier.old.mean_length
         # The more fixes there are to choose from, the more steps are kept back for choosing.
         reserve = min(2 * settling * len(verifier.candidates) ** 0.25, constants.RESERVE * log.budget)

@@ -18,7 +18,7 @@ from gym_restructure.repairing.models.planning import Option, Plan
 from gym_restructure.repairing.proposers.action_priors import ActionPriors
 from gym_restructure.repairing.proposers.induction import fix_for
 from gym_restructure.repairing.proposers.route import Route
-from gym_restructure.repairing.protocol import Play, Proposal, Proposer, idle_until, play
+from gym_restructure.repairing.protocol import Play, Proposal, Proposer, idle_until, idle_until_steps, play
 
 
 def explore(log: Log) -> Proposer:
@@ -31,7 +31,10 @@ def explore(log: Log) -> Proposer:
     yield from idle_until(suits)
     explorer = _Explorer(log)
     fruitless = 0
-    while fruitless < (1 if graph.is_random else constants.FRUITLESS_ROUNDS):
+    while fruitless < constants.FRUITLESS_ROUNDS:
+        if fruitless and graph.is_random:
+            # With noise the plan gets better with every step, whoever takes it.
+            yield from idle_until_steps(log, constants.REFIT_GROWTH * log.steps)
         yield from idle_until(suits)
         failure = next(trial for trial in reversed(log.mapped) if trial.is_good is False)
         for _ in range(constants.RETRIES):

@@ -12,7 +12,7 @@ from gym_restructure.fixes import NO_FIX, Fix
 from gym_restructure.repairing import constants
 from gym_restructure.repairing.candidates import Candidate
 from gym_restructure.repairing.log import Log
-from gym_restructure.repairing.protocol import Play, Proposal, Proposer, Task, idle_until, play
+from gym_restructure.repairing.protocol import Play, Proposal, Proposer, Task, idle_until_steps, play
 from gym_restructure.repairing.twin.ladder import Ladder, Reference
 from gym_restructure.repairing.twin.trials import TwinTrials
 
@@ -79,7 +79,7 @@ class TwinProposer:
             log.is_worse_in_twin = ladder.is_worse if is_sound else lambda fix: False
             if candidate is not None and ladder.best == best:
                 # Nothing more can come of these steps.
-                yield from _idle_until(log, constants.REFIT_GROWTH * log.steps)
+                yield from idle_until_steps(log, constants.REFIT_GROWTH * log.steps)
                 continue
             best = ladder.best
             candidate = yield Proposal(best, ladder.score, supersedes=True, unfixed=ladder.unfixed)
@@ -134,7 +134,3 @@ class TwinProposer:
             log.free_steps += log.diagnosis.free_steps
         assert log.diagnosis is not None
         return log.diagnosis
-
-
-def _idle_until(log: Log, steps: float) -> Task[None]:
-    yield from idle_until(lambda: log.steps > steps)
