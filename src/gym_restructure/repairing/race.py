@@ -201,13 +201,17 @@ class Race:
         verifier, goal = self.verifier, self.log.objective.goal
 
         def hope(candidate: Candidate) -> float:
-            return verifier.estimate(candidate) + verifier.error(candidate)
+            return verifier.estimate(candidate) + 1.5 * verifier.error(candidate)
 
         old = verifier.old
         is_old_in = goal is not None and (
             hope(old) >= goal or (not verifier.leader.fix and old.episodes < self._enough_episodes(old))
         )
-        return max([*verifier.contenders(), *[verifier.old] * is_old_in], key=hope, default=None)
+        return max(
+            [*(verifier.contenders() or verifier.unlucky()), *[verifier.old] * is_old_in],
+            key=hope,
+            default=None,
+        )
 
     def _measure(self, candidate: Candidate) -> Task[None]:
         """Play the episode that tells most about whether to hand `candidate` over."""
@@ -248,7 +252,8 @@ class Race:
             is_in_doubt = not verifier.improves(best) and best.episodes < constants.DOUBT_FACTOR * enough
             is_in_reach = verifier.steps_needed(best) < log.budget - log.steps
             is_unpaired = verifier.can_pair and best.unpaired
-            if not (best.episodes < enough or is_in_doubt or is_in_reach or is_unpaired):
+            has_rivals = len(verifier.contenders()) > 1 and best.episodes < constants.DOUBT_FACTOR * enough
+            if not (best.episodes < enough or has_rivals or is_in_doubt or is_in_reach or is_unpaired):
                 return
             yield from self._measure(best)
 

@@ -220,6 +220,11 @@ class Verifier:
             and not (each.is_refused or self.harms(each))
         ]
 
+    def unlucky(self) -> list[Candidate]:
+        """Where luck plays a part: each proposer's latest fix, if it is too little tried to write off."""
+        latest = self._latest.values() if self.log.is_noisy else ()
+        return [each for each in latest if each.episodes < constants.LEAST_EPISODES and not each.is_refused]
+
     def _update_leader(self) -> None:
         def merit(candidate: Candidate) -> tuple[bool, float]:
             # A mere prediction does not unseat a record. Of two that do about as well, the smaller wins.

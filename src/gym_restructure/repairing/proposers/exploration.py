@@ -35,6 +35,7 @@ def explore(log: Log) -> Proposer:
         if fruitless and graph.is_random:
             # With noise the plan gets better with every step, whoever takes it.
             yield from idle_until_steps(log, constants.REFIT_GROWTH * log.steps)
+            explorer.doubt_luck()
         yield from idle_until(suits)
         failure = next(trial for trial in reversed(log.mapped) if trial.is_good is False)
         for _ in range(constants.RETRIES):
@@ -112,7 +113,7 @@ class _Explorer:
 
     def doubt_luck(self) -> None:
         """All has been tried in vain. That may have been bad luck, or else the task may be to last."""
-        self._log.hopes_to_survive |= self._least_samples > 1
+        self._log.hopes_to_survive |= self._least_samples > 1 and not self._log.has_seen_good
         self._least_samples = min(self._least_samples + 1, constants.MOST_SAMPLES_IN_VAIN)
         self._hopes = None, False
 
