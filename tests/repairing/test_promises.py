@@ -153,3 +153,13 @@ def test_the_old_policys_episodes_are_whole_and_its_own():
             assert succeeded == result.success(
                 runner.play(Actor(stacker, runner.env.action_space), episode.seed)
             )
+
+
+def test_a_second_repair_keeps_to_the_first_ones_limits():
+    def left_of_the_hole(state, action):
+        return state == 0 and action == 1
+
+    first = gr.repair(lambda state: 2, lake(["SFG", "FFF"]), forbid=left_of_the_hole, seed=0).policy
+    # The only way round the new hole begins with the forbidden action.
+    assert gr.repair(first, lake(["SHG", "FFF"]), budget=2000, seed=0).policy.predict(0)[0] != 1
+    assert gr.repair(lambda state: 2, lake(["SHG", "FFF"]), budget=2000, seed=0).policy.predict(0)[0] == 1

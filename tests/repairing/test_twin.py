@@ -19,6 +19,7 @@ from repair_worlds import (
     lake,
     mean_return,
     outcomes,
+    repair_with,
     stacker,
 )
 from stable_baselines3 import PPO
@@ -130,26 +131,13 @@ def test_a_fix_that_the_twin_expects_to_harm_is_never_played():
     def best(observation):
         return np.clip([-(observation[0] / 0.25 + observation[1]) / 0.25], -4, 4)
 
-    session = gr.RepairSession(
-        best,
-        Cart.observation_space,
-        Cart.action_space,
-        2000,
-        env_before=Cart(),
-        target=0,
-        free_budget=10,
-        proposers=["corrections"],
-        seed=0,
-    )
-    result, env = gr.resume(session, Cart()), Cart()
-    played = {trial.fix for trial in session._log.trials if trial.fix}
-    assert result.diagnosis.trusted
-    assert all(mean_return(FixedPolicy(best, fix, result.describer), env) > -5 for fix in played)
-    without = gr.RepairSession(
-        best, Cart.observation_space, Cart.action_space, 2000, target=0, proposers=["corrections"], seed=0
-    )
-    gr.resume(without, Cart())
-    assert min(trial.episode.total_reward for trial in without._log.trials) < -100
+    def furthest(**settings):
+        seen = []
+        env = TransformObservation(Cart(), lambda obs: seen.append(abs(obs[0])) or obs, None)
+        repair_with(["corrections"], best, env, budget=2000, target=0, **settings)
+        return max(seen)
+
+    assert furthest(env_before=Cart(), free_budget=10) < 2 < 20 < furthest()
 
 
 def test_tuning_finds_the_offset_that_cancels_a_slope():

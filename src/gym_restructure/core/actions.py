@@ -32,15 +32,15 @@ class Actions:
     def legal(self, mask: Mask | None) -> list[int]:
         if mask is None:
             return list(range(len(self.choices)))
-        return np.flatnonzero(np.ravel(mask)[self._mask_places].all(axis=1)).tolist()
+        return np.flatnonzero(np.ravel(mask)[self.mask_places].all(axis=1)).tolist()
 
     def allows(self, action: Any, mask: Mask | None) -> bool:
         if mask is None or self.is_continuous:
             return True
-        return bool(np.ravel(mask)[self._mask_places[self.index(action)]].all())
+        return bool(np.ravel(mask)[self.mask_places[self.index(action)]].all())
 
     @cached_property
-    def _mask_places(self) -> NDArray[np.int_]:
+    def mask_places(self) -> NDArray[np.int_]:
         """Where each choice's parts stand in a mask: one part's values after another's, as in MaskablePPO."""
         parts = np.reshape(self.choices, (len(self.choices), -1)).astype(int)
         parts -= parts.min(axis=0)

@@ -54,12 +54,12 @@ def _parts(space: spaces.Tuple | spaces.Dict) -> list[tuple[Any, Space[Any]]]:
     return list(enumerate(space.spaces) if isinstance(space, spaces.Tuple) else space.spaces.items())
 
 
-def _numeric_leaves(
+def numeric_leaves(
     space: Space[Any], path: tuple[Any, ...] = ()
 ) -> Iterator[tuple[tuple[Any, ...], Space[Any]]]:
     if isinstance(space, spaces.Tuple | spaces.Dict):
         for name, part in _parts(space):
-            yield from _numeric_leaves(part, (*path, name))
+            yield from numeric_leaves(part, (*path, name))
     elif isinstance(space, spaces.Discrete | spaces.Box | spaces.MultiDiscrete | spaces.MultiBinary):
         yield path, space
 
@@ -71,7 +71,7 @@ class Components:
     """
 
     def __init__(self, space: Space[Any]) -> None:
-        self._leaves = list(_numeric_leaves(space))
+        self._leaves = list(numeric_leaves(space))
         self.names: list[str] = []
         self.is_integer: list[bool] = []
         self.in_box: list[bool] = []
@@ -123,7 +123,7 @@ def _with_leaf(value: Any, path: tuple[Any, ...], leaf: Any) -> Any:
 
 def is_batch(space: Space[Any], observation: Any) -> bool:
     """Tell a batch of observations, as a VecEnv gives, from a single one."""
-    for path, leaf in _numeric_leaves(space):
+    for path, leaf in numeric_leaves(space):
         value = observation
         for name in path:
             value = value[name]

@@ -16,6 +16,7 @@ from gym_restructure.core.policies import check_spaces
 from gym_restructure.core.situations import Describer
 from gym_restructure.core.spaces import check_count
 from gym_restructure.descriptions import Description, Features, offered_description
+from gym_restructure.fixes import FixedPolicy
 from gym_restructure.fixes.limits import Forbid, Limits
 from gym_restructure.io.archive import PathLike, check_writable
 from gym_restructure.io.fingerprint import Fingerprint
@@ -107,6 +108,9 @@ class RepairSession:
             max_episode_steps=max_episode_steps,
             proposers=None if proposers is None else list(proposers),
         )
+        if isinstance(old_policy, FixedPolicy):  # A repair of a repair keeps to the first one's limits.
+            forbid = forbid or old_policy.limits.forbid
+            max_deviation = old_policy.limits.max_deviation if max_deviation is None else max_deviation
         describer, limits = (
             Describer(observation_space, action_space, features),
             Limits(forbid, max_deviation),

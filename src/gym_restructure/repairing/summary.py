@@ -91,6 +91,12 @@ def _chosen(verifier: Verifier) -> Candidate:
     shown = max(filter(verifier.is_shown, verifier.candidates.values()), key=verifier.estimate, default=None)
     if shown is not None:
         return old if verifier.is_shown(old) and not verifier.improves(shown) else shown
+    # Where its like have traded working starts for others, a fix that often fails may only have been luckier.
+    is_suspect = leader.mean < constants.OFTEN_FAILS and any(
+        map(verifier.harms, verifier.candidates.values())
+    )
+    if is_suspect and leader.episodes and not verifier.improves(leader):
+        return old
     is_measured = min(old.episodes, leader.episodes) >= constants.LEAST_EPISODES
     return old if is_measured and verifier.chance_of_no_gain(leader) > constants.NO_SIGN_OF_GAIN else leader
 

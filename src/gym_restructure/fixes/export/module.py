@@ -172,7 +172,7 @@ class _Module(Target):
             kind, arguments = runtime.Continuous, (space.low, space.high, names, np.array(actions.bounds))
         else:
             terms = [term_value(actions.term(choice)) for choice in actions.choices]
-            kind, arguments = runtime.Choices, (np.array(actions.choices), terms, names, actions._mask_places)  # type: ignore[assignment]
+            kind, arguments = runtime.Choices, (np.array(actions.choices), terms, names, actions.mask_places)  # type: ignore[assignment]
         return self._constant("actions", Code(self._library.use(kind) + literal(arguments)))
 
     def _parts(self) -> Code:

@@ -61,7 +61,7 @@ class _Model(Target):
         # A table takes masks in any env, but needs none.
         is_maskable = base.takes_masks and not hasattr(getattr(base.policy, "core", base.policy), "n_states")
         if is_maskable or self._examples[0][1] is not None:
-            size = self.describer.actions._mask_places.max() + 1
+            size = self.describer.actions.mask_places.max() + 1
             self.mask = self._input("action_masks", (size,), bool)
 
     def _input(self, name: str, shape: Any, dtype: Any) -> Tensor:

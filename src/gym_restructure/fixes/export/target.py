@@ -10,7 +10,7 @@ import numpy as np
 from gymnasium import spaces
 from numpy.typing import NDArray
 
-from gym_restructure.core.spaces import _numeric_leaves
+from gym_restructure.core.spaces import numeric_leaves
 from gym_restructure.fixes import formulas
 from gym_restructure.fixes.conditions import RuleCondition, When
 from gym_restructure.fixes.corrections import EXTRA_MEMORY, FORMULAS, ActionCorrection, Correction
@@ -44,7 +44,7 @@ class Target(ABC):
 
     def __init__(self, policy: "PatchedPolicy") -> None:
         self.policy, self.describer = policy, policy.describer
-        self.leaves = list(_numeric_leaves(policy.observation_space))
+        self.leaves = list(numeric_leaves(policy.observation_space))
 
     @abstractmethod
     def call(self, name: str, formula: Callable[..., Any], *arguments: Any) -> Value:
@@ -242,7 +242,7 @@ class Target(ABC):
         return space.low.ravel(), space.high.ravel()
 
     def legal(self) -> Value:
-        return self.call("legal", legal_choices, self.mask, self.describer.actions._mask_places)
+        return self.call("legal", legal_choices, self.mask, self.describer.actions.mask_places)
 
 
 def deviation_of(layer: "PatchedPolicy") -> NDArray[np.float64] | None:

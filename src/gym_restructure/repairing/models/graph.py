@@ -51,7 +51,7 @@ class Node:
             edge = self.edges[action]
             self._unlike.setdefault((*edge.outcomes, edge.total_reward / edge.count), action)
         self._compared = len(self.edges)
-        return {each: self.edges[each] for each in (self.old, *self._unlike.values()) if each in self.edges}  # type: ignore[index, misc]
+        return {each: self.edges[each] for each in (self.old, *self._unlike.values()) if each in self.edges}
 
 
 def _disagreement(outcomes: Counter[Node | Ending]) -> float:

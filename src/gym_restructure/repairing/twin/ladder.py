@@ -74,7 +74,7 @@ class Ladder:
     def agrees_with(self, candidate: Candidate) -> bool:
         """Whether a fix's real episodes are about as good as the twin says."""
         predicted = self.predict(candidate.fix)
-        spread = max(np.std(self._scores[candidate.fix]), constants.TARGET_SLACK * abs(predicted))
+        spread = max(float(np.std(self._scores[candidate.fix])), constants.TARGET_SLACK * abs(predicted))
         return not candidate.episodes or bool(
             candidate.mean >= predicted - 3 * spread / candidate.episodes**0.5
         )
