@@ -16,6 +16,7 @@ class Candidate:
         proposer: The name of what proposed it.
         prior: The mean score expected before any episode, or None for the old policy's.
         prior_weight: For how many episodes that counts.
+        prior_spread: How much its scores are expected to vary.
         trials: Its episodes. One that was given up counts against it, with the worst score.
         test: The test of the goal, once it has been given a share of the error rate.
         lost_starts: How many starts it failed from, on which the old policy was then seen to succeed.
@@ -27,6 +28,7 @@ class Candidate:
     proposer: str = ""
     prior: float | None = None
     prior_weight: float = 0.0
+    prior_spread: float = 0.0
     trials: list[Trial] = field(default_factory=list)
     scores: list[float] = field(default_factory=list)
     test: BettingTest | None = None

@@ -154,7 +154,7 @@ NEAR_ENOUGH = 0.05
 TWIN_LEVEL = 0.985
 CLIMB_SHARES = (0.15, 0.85)
 """The share of the free steps left that one climb may take: in a doubtful twin, and in a trusted one."""
-SEARCH_SHARES = (0.025, 0.5)
+SEARCH_SHARES = (0.025, 0.4)
 """Of those, the share for the search that needs no simulator: where CMA-ES is to follow, and if not."""
 VALIDATION_STEPS, VALIDATION_EPISODES = 4000, ((4, 32), (32, 128))
 """What a fix is scored on in the twin: so many steps, within so many episodes of return, or of success."""
@@ -165,13 +165,14 @@ DEAD_GAIN = 0.05
 FREE_BUDGET = 1_500_000
 SIDE_BY_SIDE, POPULATION = 8, (16, 48)
 """The episodes that share a call of the policy, and the least and the most members of a generation."""
-CORRECTION_STEP, FIRST_HORIZON = 0.1, 200
+TWIN_STEP, FIRST_HORIZON = 0.15, 200
 EVOLUTION_SHARE, STEPS_BETWEEN_CHECKS, STALLED_STEPS = 0.85, 24_000, 250_000
 """A run of CMA-ES takes at most this share of the steps left, and ends after so many with no gain."""
 LEARNING_COSTS, LEAST_TRAINING_STEPS, TRAINING_STAGES, WARM_UP_STEPS = (200, 15), 5000, 10, 500
 """The first is how many steps of a twin take as long as one of learning, off-policy and on-policy."""
-STALLED_STAGES = 5
-TABLE_FINETUNING = {"learning_rate": 0.3, "rate_decay": 0.0, "epsilon": 0.1, "epsilon_decay": 0.0}
+TABLE_FINETUNING = {"rate_decay": 0.0, "epsilon": 0.1, "epsilon_decay": 0.0}
+TABLE_RATES, TABLE_STAGES = (0.1, 0.03, 0.3) * 2, (200, 15_000, 14)
+"""The learning rate of each run, and its stages: the steps of the first and the last, and how many."""
 PREDICTOR_STEPS, PREDICTOR_SAMPLES, PREDICTOR_NOISE = 12_000, 500_000, 0.3
 """For each round of training: the new steps, the samples learned from, and the most noise on actions."""
 PREDICTOR_LAYERS, PREDICTOR_RATES = (128, 128), (2e-3, 2e-3, 1e-3, 1e-3, 5e-4, 2e-4)

@@ -44,12 +44,14 @@ class Proposal(NamedTuple):
         predicted: The mean score that a model or short episodes promise. It is never evidence.
         supersedes: It rests on all that the proposer's last fix did and more, so is presumed no worse.
         unfixed: What the same model predicts of the old policy, in case that has not been played yet.
+        spread: The standard deviation of its scores in that model.
     """
 
     fix: Fix
     predicted: float | None = None
     supersedes: bool = False
     unfixed: float | None = None
+    spread: float = 0.0
 
 
 class Quote(NamedTuple):

@@ -43,7 +43,9 @@ class Verifier:
         if proposal.unfixed is not None:
             self.old.prior = proposal.unfixed
         if fix not in self.candidates:
-            candidate = self.candidates[fix] = Candidate(fix, proposer, None, constants.PRIOR_EPISODES)
+            candidate = self.candidates[fix] = Candidate(
+                fix, proposer, None, constants.PRIOR_EPISODES, proposal.spread
+            )
             if proposal.predicted is not None:
                 candidate.prior = (proposal.predicted + self.estimate(self.old)) / 2
             if proposal.supersedes and (last := self._latest.get(proposer)):
@@ -194,7 +196,15 @@ class Verifier:
         prior, weight = usual if candidate.prior is None else candidate.prior, candidate.prior_weight
         if not self.objective.is_success and candidate.episodes:
             # A return far from the prior, by the noise seen so far, shows that the prior was wrong.
-            noise = max(old.deviation, candidate.deviation, constants.MARKED_GAIN * abs(candidate.mean)) ** 2
+            noise = (
+                max(
+                    old.deviation,
+                    candidate.deviation,
+                    candidate.prior_spread,
+                    constants.MARKED_GAIN * abs(candidate.mean),
+                )
+                ** 2
+            )
             weight *= noise / (noise + (candidate.mean - prior) ** 2 / 9 + 1e-300)
         return (candidate.mean * candidate.episodes + prior * weight) / (candidate.episodes + weight)
 
@@ -216,9 +226,13 @@ class Verifier:
             each
             for each in reversed(self.candidates.values())
             if self.estimate(each) > usual
-            and (each.mean >= old.mean or not (each.episodes and old.episodes))
+            and (each.mean >= old.mean or not old.episodes or each.episodes < self._benefit_of_doubt(each))
             and not (each.is_refused or self.harms(each))
         ]
+
+    def _benefit_of_doubt(self, candidate: Candidate) -> int:
+        """For how many episodes a fix may trail the old policy: a few, if its scores are known to vary."""
+        return constants.LEAST_RETURNS if candidate.prior_spread else 1
 
     def unlucky(self) -> list[Candidate]:
         """Where luck plays a part: each proposer's latest fix, if it is too little tried to write off."""

@@ -115,7 +115,7 @@ def evolve(trials: TwinTrials, space: Space, base: Fix, step: float, usual_lengt
     """Yield the mean after each generation, for ever. Its members share starts, new each time."""
     log, width = trials.log, trials.width
     population = constants.SIDE_BY_SIDE * int(
-        np.ceil(np.clip(space.size, *constants.POPULATION) / constants.SIDE_BY_SIDE)
+        np.ceil(np.clip(1.5 * space.size, *constants.POPULATION) / constants.SIDE_BY_SIDE)
     )
     search = Cma(space.size, step, log.fresh_seed(), population)
     # A return is judged on the first steps: that is cheaper, and standing still to avoid a fall does not pay.
@@ -132,8 +132,11 @@ def evolve(trials: TwinTrials, space: Space, base: Fix, step: float, usual_lengt
         played = trials.play([(fix, [seed] * width) for seed in seeds for fix in fixes], horizon)
         # The return tells apart those that succeed equally often.
         merits = played.scores + 0.1 * played.returns / (np.abs(played.returns).max() + 1e-12)
-        search.tell(merits.reshape(starts, population).mean(axis=0).tolist())
         can_end_early |= bool(played.terminated.any())
+        if not (can_end_early or log.objective.is_success):
+            # The rest of an episode goes as its last steps do, so a tumble costs more than these show.
+            merits += played.last_rewards * max(usual_length - horizon, 0) / 2
+        search.tell(merits.reshape(starts, population).mean(axis=0).tolist())
         if can_end_early and np.mean(played.lengths >= horizon) > 0.5:
             horizon = min(round(1.25 * horizon), trials.longest)
         yield search.mean

@@ -67,6 +67,10 @@ class Ladder:
             scores += self._trials.scores(fix, seeds).scores.tolist()
         return float(np.mean(scores))
 
+    def spread(self, fix: Fix) -> float:
+        """The standard deviation of the scores behind `predict`."""
+        return float(np.std(self._scores[fix]))
+
     def is_worse(self, fix: Fix) -> bool:
         """Whether the twin expects a fix to do worse than the old policy."""
         return self.predict(fix) < self.predict(NO_FIX)
@@ -74,7 +78,7 @@ class Ladder:
     def agrees_with(self, candidate: Candidate) -> bool:
         """Whether a fix's real episodes are about as good as the twin says."""
         predicted = self.predict(candidate.fix)
-        spread = max(float(np.std(self._scores[candidate.fix])), constants.TARGET_SLACK * abs(predicted))
+        spread = max(self.spread(candidate.fix), constants.TARGET_SLACK * abs(predicted))
         return not candidate.episodes or bool(
             candidate.mean >= predicted - 3 * spread / candidate.episodes**0.5
         )
@@ -126,15 +130,12 @@ class Ladder:
         for fix in (earlier, undone):
             if not self._is_enough(self.score):
                 self.consider(fix)
-        for rung in (self._predictors(undone), self._rungs_around(undone)):
+        for rung in (self._predictors(undone), self._rungs_around(undone), self._trained()):
             while self._goes_on and (found := next(rung, None)) is not None:
                 self.consider(found)
-        stages, stalled = train(self._trials, self._until), 0
-        while (
-            self._goes_on and stalled < constants.STALLED_STAGES and (found := next(stages, None)) is not None
-        ):
-            record = max(map(np.mean, self._scores.values()))
-            stalled = 0 if self.consider(found) or self.predict(found) > record else stalled + 1
+
+    def _trained(self) -> Iterator[Fix]:
+        yield from train(self._trials, self._until)
 
     def _predictors(self, undone: Fix) -> Iterator[Fix]:
         if (delay := int(self._diagnosis.actuators.delay.max())) and all(self._log.components.in_box):
@@ -151,9 +152,9 @@ class Ladder:
             return
         # Inputs are scaled by how they vary when things go well.
         episodes = [self._before.trials.episode(NO_FIX) for _ in range(2)]
-        yield from self._evolved(CorrectionSpace(log, episodes), base, constants.CORRECTION_STEP)
+        yield from self._evolved(CorrectionSpace(log, episodes), base, constants.TWIN_STEP)
         steps = [step for each in episodes for step in zip(each.observations, each.actions, strict=False)]
-        yield from self._evolved(Residuals(log, steps), self.best, constants.RESIDUAL_STEP)
+        yield from self._evolved(Residuals(log, steps), self.best, constants.TWIN_STEP)
 
     def _searched(self, base: Fix) -> Fix:
         """Run the search that needs no simulator, with the twin for its env."""

@@ -82,7 +82,9 @@ class TwinProposer:
                 yield from idle_until_steps(log, constants.REFIT_GROWTH * log.steps)
                 continue
             best = ladder.best
-            candidate = yield Proposal(best, ladder.score, supersedes=True, unfixed=ladder.unfixed)
+            candidate = yield Proposal(
+                best, ladder.score, supersedes=True, unfixed=ladder.unfixed, spread=ladder.spread(best)
+            )
 
     def _diagnose(self) -> Task[Diagnosis]:
         """Fit to all the steps so far, and take a few more for as long as the fit asks for them."""
@@ -132,5 +134,6 @@ class TwinProposer:
                 seed=len(log.trials),
             )
             log.free_steps += log.diagnosis.free_steps
+            self._free_budget += log.diagnosis.free_steps  # The budget is for seeking fixes.
         assert log.diagnosis is not None
         return log.diagnosis

@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from gym_restructure.core.preprocessing import FrameStack
 from gym_restructure.core.randomness import isolated
 from gym_restructure.core.trained import LiveModel
@@ -16,45 +18,49 @@ from gym_restructure.repairing.twin.trials import TwinTrials
 
 
 def train(trials: TwinTrials, until: float) -> Iterator[Fix]:
-    """Yield a frozen copy after each stage. Learning is charged as the free steps that would take as long."""
-    log, old = trials.log, trials.old_policy
-    table = getattr(old, "core", old)
-    if hasattr(table, "n_states"):
-        agent, cost = _tabular(table, trials), 1
+    """Yield a frozen copy after each stage of learning."""
+    old = trials.old_policy
+    if hasattr(table := getattr(old, "core", old), "n_states"):
+        agents = _tables(table, trials, until)
     elif hasattr(old, "to_sb3") or hasattr(old, "get_vec_normalize_env"):
-        saved = old if hasattr(old, "to_sb3") else _as_saved(old)
-        is_on_policy = saved.algorithm in ("ppo", "a2c", "trpo", "maskable_ppo", "recurrent_ppo")
-        cost = constants.LEARNING_COSTS[is_on_policy]
-        if saved.algorithm in (None, "ars") or until - log.free_steps < cost * constants.LEAST_TRAINING_STEPS:
-            return
-        with isolated(log.fresh_seed()):
-            agent = saved.to_sb3(
-                trials.env, **({} if is_on_policy else _off_policy_settings(saved.algorithm))
-            )
+        agents = _networks(old if hasattr(old, "to_sb3") else _as_saved(old), trials, until)
     else:
         return
-    steps = max(int((until - log.free_steps) / cost / constants.TRAINING_STAGES), 1)
-    for stage in range(constants.TRAINING_STAGES):
-        before = agent.num_timesteps
-        with isolated(log.fresh_seed()):
-            agent.learn(
-                steps,
-                **(
-                    {}
-                    if agent.__class__ is table.__class__ and cost == 1
-                    else {"reset_num_timesteps": not stage}
-                ),
-            )
-        log.free_steps += agent.num_timesteps - before
+    for agent in agents:
         if (archive := policy_to_archive(agent)) is not None:
-            yield NewPolicy(open_policy(archive), log.describer.action_space)
+            yield NewPolicy(open_policy(archive), trials.log.describer.action_space)
 
 
-def _tabular(table: Any, trials: TwinTrials) -> Any:
+def _tables(table: Any, trials: TwinTrials, until: float) -> Iterator[Any]:
+    """Under hidden state a table's worth comes and goes as it learns, so look often, and begin again."""
     from gym_restructure.tabular import QRule
 
-    settings = constants.TABLE_FINETUNING if isinstance(table.rule, QRule) else {}
-    return table.copy(seed=trials.log.fresh_seed()).set_env(trials.env).configure(**settings)
+    log = trials.log
+    for rate in constants.TABLE_RATES:
+        settings = (
+            {**constants.TABLE_FINETUNING, "learning_rate": rate} if isinstance(table.rule, QRule) else {}
+        )
+        agent = table.copy(seed=log.fresh_seed()).set_env(trials.env).configure(**settings)
+        for steps in np.geomspace(*constants.TABLE_STAGES).astype(int).tolist():
+            if log.free_steps >= until:
+                return
+            log.free_steps += steps
+            yield agent.learn(steps)
+
+
+def _networks(saved: Any, trials: TwinTrials, until: float) -> Iterator[Any]:
+    """A step of learning is charged as the steps of a twin that would take as long."""
+    log, is_on_policy = trials.log, saved.algorithm in ("ppo", "a2c", "trpo", "maskable_ppo", "recurrent_ppo")
+    affordable = (until - log.free_steps) / constants.LEARNING_COSTS[is_on_policy]
+    if saved.algorithm in (None, "ars") or affordable < constants.LEAST_TRAINING_STEPS:
+        return
+    with isolated(log.fresh_seed()):
+        agent = saved.to_sb3(trials.env, **({} if is_on_policy else _off_policy_settings(saved.algorithm)))
+    while (before := agent.num_timesteps) < affordable:
+        with isolated(log.fresh_seed()):
+            agent.learn(max(int(affordable / constants.TRAINING_STAGES), 1), reset_num_timesteps=not before)
+        log.free_steps += agent.num_timesteps - before
+        yield agent
 
 
 def _off_policy_settings(algorithm: str) -> dict[str, Any]:

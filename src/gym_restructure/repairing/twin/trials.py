@@ -21,12 +21,15 @@ Batch = tuple[Fix, Sequence[int]]
 
 
 class Scores(NamedTuple):
-    """For each episode: the objective's score, the return, its length, and whether the env ended it."""
+    """For each episode: the objective's score, the return, its length, whether the env ended it, and
+    the mean reward of its last quarter.
+    """
 
     scores: NDArray[np.float64]
     returns: NDArray[np.float64]
     lengths: NDArray[np.float64]
     terminated: NDArray[np.float64]
+    last_rewards: NDArray[np.float64]
 
 
 class _Stage:
@@ -72,7 +75,16 @@ class _Stage:
         for row in running:
             episodes[row].truncated = True
         return np.array(
-            [(self.objective.score(e), e.total_reward, len(e.rewards), e.terminated) for e in episodes]
+            [
+                (
+                    self.objective.score(e),
+                    e.total_reward,
+                    len(e.rewards),
+                    e.terminated,
+                    np.mean(e.rewards[len(e.rewards) * 3 // 4 :]),
+                )
+                for e in episodes
+            ]
         )
 
 
