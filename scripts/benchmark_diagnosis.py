@@ -4,7 +4,6 @@ python scripts/benchmark_diagnosis.py causes ZOO [--seeds 0 1 2] [--budget 500] 
 python scripts/benchmark_diagnosis.py false-alarms ZOO [--seeds 0 1 2]
 python scripts/benchmark_diagnosis.py log FOLDER      # DROPO's hopper10000, as read_episodes reads it
 python scripts/benchmark_diagnosis.py scaling
-python scripts/benchmark_diagnosis.py sysid ZOO       # needs mujoco[sysid]
 """
 
 import argparse
@@ -127,77 +126,12 @@ def scaling(_):
         )
 
 
-def sysid(options):
-    """`mujoco.sysid` on the same steps, with the true knob alone, and with ten that `diagnose` tries."""
-    case = CASES["hopper-heavy-torso"]
-    policy, truth = gr.load_policy(options.path / case.agent), case.causes[0].after
-    print("| Method | Knobs | Torso, kg | Error | CPU s |\n|---|---|---|---|---|")
-    for seed in options.seeds:
-        episodes = play(policy, case.make_env(seed), options.budget)
-        diagnosis, seconds = timed(gr.diagnose, episodes=episodes, env_before=case.make_old_env())
-        rows = [("diagnose", "all", diagnosis.twin().simulator.unwrapped.model.body_mass[1], seconds)]
-        for count in (1, 10):
-            for length in (2, 10):
-                rows.append(
-                    (f"sysid, {length} steps", count, *timed(identified_mass, case, episodes, count, length))
-                )
-        for method, count, mass, seconds in rows:
-            print(
-                f"| {method} | {count} | {mass:.3f} | {mass / truth - 1:+.1%} | {seconds:.1f} |", flush=True
-            )
-
-
-def identified_mass(case, episodes, count, length):
-    """Fit the first `count` of the masses, gears and dampings to sequences of `length` steps."""
-    from mujoco import sysid as peer
-
-    env = case.make_old_env().unwrapped
-    spec, model, skip = mujoco.MjSpec.from_file(env.fullpath), env.model, env.frame_skip
-
-    def mass(body, spec, parameter):
-        spec.geom(f"{body}_geom").density = 1000 * parameter.value[0]
-
-    def gear(motor, spec, parameter):
-        spec.actuators[motor].gear[0] = model.actuator_gear[motor, 0] * parameter.value[0]
-
-    def damping(joint, spec, parameter):
-        spec.joint(f"{joint}_joint").damping[0] = parameter.value[0]
-
-    links = ("torso", "thigh", "leg", "foot")
-    modifiers = [partial(mass, link) for link in links] + [partial(gear, motor) for motor in range(3)]
-    modifiers += [partial(damping, link) for link in links[1:]]
-    parameters = peer.ParameterDict()
-    for index, modifier in enumerate(modifiers[:count]):
-        parameters.add(peer.Parameter(str(index), 1.0, 0.1, 10.0, modifier=modifier))
-    joints = [model.joint(joint).name for joint in range(model.njnt)]
-    names = [(f"{joint}_qpos", peer.SignalType.MjStateQPos) for joint in joints[1:]]
-    names += [(f"{joint}_qvel", peer.SignalType.MjStateQVel) for joint in joints]
-    starts, controls, readings = [], [], []
-    for episode in episodes:
-        for first in range(0, len(episode) - length + 1, length):
-            seen = np.array(episode.observations[first : first + length + 1])
-            if np.abs(seen).max() < 9.9:  # Hopper's sensors clip speeds at 10.
-                actions = np.repeat(episode.actions[first : first + length], skip, axis=0)
-                actions = np.vstack([actions, actions[-1]]).astype(float)
-                times = np.arange(len(actions)) * model.opt.timestep
-                starts.append(peer.create_initial_state(model, np.append(0, seen[0, :5]), seen[0, 5:]))
-                controls.append(peer.TimeSeries(times, actions))
-                readings.append(peer.TimeSeries.from_names(times[skip::skip], seen[1:], model, names))
-    labels = [str(index) for index in range(len(starts))]
-    sequences = peer.ModelSequences(
-        "hopper", spec, labels, starts, controls, readings, allow_missing_sensors=True
-    )
-    residuals = peer.build_residual_fn(models_sequences=[sequences])
-    fitted, _ = peer.optimize(parameters, residuals, optimizer="mujoco", verbose=False)
-    return model.body_mass[1] * fitted["0"].value[0]
-
-
 def main():
-    jobs = {"causes": causes, "false-alarms": false_alarms, "log": log, "scaling": scaling, "sysid": sysid}
+    jobs = {"causes": causes, "false-alarms": false_alarms, "log": log, "scaling": scaling}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("job", choices=jobs)
     parser.add_argument("path", type=Path, nargs="?")
-    parser.add_argument("--seeds", type=int, nargs="+", default=[10, 11, 12])
+    parser.add_argument("--seeds", type=int, nargs="+", default=[20, 21])
     parser.add_argument("--budget", type=int, default=500)
     parser.add_argument("--held-out", action="store_true", help="Run the held-out changes instead.")
     parser.add_argument("--verbose", action="store_true", help="Print each diagnosis.")

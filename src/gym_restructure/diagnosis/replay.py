@@ -18,7 +18,7 @@ _DRAWS, _ENGINE_DRAWS = 24, 6
 """A random simulator's prediction is the mean of this many steps: the fewer if its state is large."""
 _SMALL_STATE = 16
 _REMEMBERED_NUMBERS = 2_000_000
-_CONTACT_MARGIN = 8
+_CONTACT_MARGIN = 12
 
 
 def _key(values: Values, part: str) -> frozenset[Any]:
@@ -137,6 +137,15 @@ class Replay:
         """
         runs = []
         self.follow({})
+        # Each draw has a terrain of its own.
+        actions = self.executed({})
+        for draw in range(3 * self.draws):
+            self.simulator.tune({}, self.seed + draw)
+            for row in self.rows[:: _CONTACT_MARGIN // 2].tolist():
+                has_ended = self._step(self.start({}, row), actions[row], row, draw)[-1] != 0
+                self.touching[row] |= self.simulator.state.is_touching()
+                if has_ended:
+                    self.simulator.tune({}, self.seed + draw)
         for run, rows in self.steps.each_run():
             touches = np.flatnonzero(self.touching[rows])
             free = max(touches[0] - _CONTACT_MARGIN, 0) if len(touches) else len(rows)

@@ -255,10 +255,11 @@ class Search:
         """While something else is wrong, a knob that helps only a little may just be standing in for it."""
         earlier, later = self.excess(before), self.excess(after)
         new = [knob for knob in after.values if knob not in before.values]
-        if any(not knob.has_slope for knob in new) or (earlier > SOME_ERROR and later < earlier / 2):
+        if any(not knob.has_slope for knob in new):
             return True
-        is_slight = all(knob.is_smooth and abs(knob.position(after.values[knob])) < _SLIGHT for knob in new)
-        return later < SOME_ERROR and not is_slight
+        if all(knob.is_smooth and abs(knob.position(after.values[knob])) < _SLIGHT for knob in new):
+            return later < SOME_ERROR < earlier / 50
+        return later < max(SOME_ERROR, earlier / 2)
 
     def _rematch(self, knob: Knob) -> None:
         """Let a knob and its rivals compete again, on more steps and beside all the other changes."""
