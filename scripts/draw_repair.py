@@ -15,11 +15,14 @@ STARTS = 40
 
 scenario = get_scenario("point-robot")
 old, env = scenario.old_policy(0), scenario.make_env()
-result = gr.repair(old, env, budget=2_500, features=scenario.features, seed=0)
+result = gr.repair(old, env, 5_000, env_before=scenario.make_old_env(), features=scenario.features, seed=0)
 print(result)
 
 figure = Figure(figsize=(8, 4.2), layout="constrained")
-titles = ("The old PPO policy", f"With {len(result.clauses)} rules, after {result.env_steps:,} steps")
+titles = (
+    "The old PPO policy",
+    f"With {len(result.clauses)} rules, found after {result.history[-1][0]:,} steps",
+)
 for axes, title, policy in zip(figure.subplots(1, 2), titles, (old, result.policy), strict=True):
     axes.add_patch(Rectangle((0.05, 0), 0.3, 0.6, color="#f4b6b0"))
     axes.add_patch(Rectangle((0.75, 0.75), 0.25, 0.25, color="#b5e0b8"))

@@ -136,7 +136,9 @@ def fake_repair(monkeypatch):
     calls = []
 
     def install(claimed=100, status="repaired"):
-        def repair(old, env, budget, *, success, features, seed, target=None, level=0.9, env_before=None):
+        def repair(
+            old, env, budget, *, success, features, seed, target=None, level=0.9, env_before=None, jobs=-1
+        ):
             calls.append({"target": target, "level": level, "env_before": env_before})
             wander(SimpleNamespace(env=env), 100)
             history = [(0, old), (claimed - 60, careful)]
