@@ -22,7 +22,7 @@ class _Interrupted(BaseException):
 def uncatchable_ctrl_c() -> Iterator[None]:
     """Let Ctrl-C pass every `except KeyboardInterrupt` in the block.
 
-    `repair` answers it with its best so far, which must not be stored as the result of a whole run.
+    A method may answer it with its best so far, which must not be stored as the result of a whole run.
     """
 
     def interrupt(*_: Any) -> None:
