@@ -103,10 +103,8 @@ class Ladder:
 
     def consider(self, fix: Fix) -> bool:
         """Take `fix` for the best if it is. A larger one short of the aim must be markedly better."""
-        record = self._scores[self.best]
-        margin = max(
-            constants.MARKED_GAIN * abs(self.score - self.unfixed), np.std(record) / len(record) ** 0.5
-        )
+        error = self.spread(self.best) / len(self._scores[self.best]) ** 0.5
+        margin = max(constants.MARKED_GAIN * abs(self.score - self.unfixed), error)
         least = self.score + (fix.size > self.best.size or self.best == self._earlier) * margin
         # The best of many short records is a lucky one, so it has to hold up on more starts.
         for is_thorough in (False, True):
@@ -130,12 +128,9 @@ class Ladder:
         for fix in (earlier, undone):
             if not self._is_enough(self.score):
                 self.consider(fix)
-        for rung in (self._predictors(undone), self._rungs_around(undone), self._trained()):
+        for rung in (self._predictors(undone), self._rungs_around(undone), train(self._trials, self._until)):
             while self._goes_on and (found := next(rung, None)) is not None:
                 self.consider(found)
-
-    def _trained(self) -> Iterator[Fix]:
-        yield from train(self._trials, self._until)
 
     def _predictors(self, undone: Fix) -> Iterator[Fix]:
         if (delay := int(self._diagnosis.actuators.delay.max())) and all(self._log.components.in_box):
