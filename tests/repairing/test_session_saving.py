@@ -77,6 +77,18 @@ def test_an_episode_may_be_played_in_one_process_and_told_in_the_next(tmp_path):
     assert gist(work(session, env)) == gist(work(*begin("exploring")))
 
 
+def test_resuming_plays_no_step_in_the_twin_again(tmp_path, monkeypatch):
+    session, env = begin("twin")
+    work(session, env, 8)
+    session.save(tmp_path / "session")
+    with monkeypatch.context() as patch:
+        patch.setattr(type(env.unwrapped), "step", lambda *_: pytest.fail("The simulator was stepped."))
+        resumed = reopen("twin", tmp_path / "session")
+        resumed.save(tmp_path / "again")
+        assert reopen("twin", tmp_path / "again").ask().seed == session.ask().seed
+    assert gist(work(resumed, env)) == gist(work(session, env))
+
+
 def test_the_stored_session_goes_on():
     session = gr.load(TESTS / "data" / "session.zip", walk)
     assert session.steps == 14
@@ -112,14 +124,16 @@ def test_a_search_that_takes_another_turn_keeps_the_cost_and_all_later_work(tmp_
     session, env = begin("twin")
     env = Counted(env)
     work(session, env, 8)
+    session._setup.settings.seed += 1  # As if another release drew other numbers.
+    session._journal.events = [event for event in session._journal.events if "step" not in event]
     session.save(path := tmp_path / "session.zip")
-    session = gr.load(path, stacker, env_before=blocks())  # Not the simulator that it had.
+    session = reopen("twin", path)
     assert session.steps == env.steps
     result = work(session, env)
     assert (result.status, result.env_steps) == ("repaired", env.steps)
     assert "another turn" in result.notes[0]
     session.save(path)
-    assert gist(gr.load(path, stacker, env_before=blocks()).result()) == gist(result)
+    assert gist(reopen("twin", path).result()) == gist(result)
 
 
 def test_a_checkpoint_holds_each_episode_and_survives_a_torn_line(tmp_path):

@@ -94,7 +94,7 @@ class Objective:
         self._success = None if success is None else checked_success(success)
         self._target = None if target is None else check_number("target", target)
         self._threshold = threshold
-        self._has_flag = False
+        self.has_flag = False
         self.level = check_number("level", level)
         if not 0 < self.level < 1:
             raise ValueError(f"level={level!r} is not allowed: expected a success rate between 0 and 1.")
@@ -105,7 +105,7 @@ class Objective:
 
     def notice(self, episode: Episode) -> None:
         """Look for a success flag. Some envs set one only when they succeed."""
-        self._has_flag = self._has_flag or success_flag(episode) is not None
+        self.has_flag = self.has_flag or success_flag(episode) is not None
 
     @property
     def has_own_test(self) -> bool:
@@ -113,7 +113,7 @@ class Objective:
 
     @property
     def knows_success(self) -> bool:
-        return self._success is not None or self._has_flag
+        return self._success is not None or self.has_flag
 
     @property
     def is_success(self) -> bool:

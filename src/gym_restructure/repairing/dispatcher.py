@@ -289,7 +289,7 @@ class Dispatcher:
                 self.lose(event["lost"], event["resets"])
             elif "stop" in event:
                 self.stop(event["stop"])
-            elif not has_strayed:
+            elif "ask" in event and not has_strayed:
                 self.ask(event["ask"])
         for each in self.open:
             each.policy.reset()

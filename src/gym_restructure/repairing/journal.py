@@ -4,6 +4,8 @@ Rewriting the file after each episode would take ever longer. So a checkpoint ap
 file beside it, one line of JSON at a time, and a kill can tear only the last line.
 """
 
+import base64
+import io
 import json
 import time
 import uuid
@@ -15,12 +17,33 @@ import numpy as np
 
 from gym_restructure.core.episodes import Episode
 from gym_restructure.core.objectives import success_flag
-from gym_restructure.io.archive import Archive, PathLike, check_writable, open_archive, write_archive
+from gym_restructure.fixes import Fix
+from gym_restructure.io.archive import (
+    Archive,
+    PathLike,
+    check_writable,
+    open_archive,
+    pack_arrays,
+    unpack_arrays,
+    write_archive,
+)
 from gym_restructure.io.values import decode, encode
 
 KIND = "RepairSession"
 
 Event = dict[str, Any]
+
+
+def fix_to_text(fix: Fix) -> str:
+    """A fix in a form that fits in an event: that of a saved repair, in Base64."""
+    file, arrays = io.BytesIO(), dict[str, Any]()
+    write_archive(file, Archive("Fix", pack_arrays(fix.to_json(), arrays), arrays))
+    return base64.b64encode(file.getvalue()).decode()
+
+
+def fix_from_text(text: str) -> Fix:
+    with open_archive(io.BytesIO(base64.b64decode(text)), "Fix") as archive:
+        return Fix.from_json(unpack_arrays(archive.data, archive.arrays))
 
 
 def _line(event: Event) -> bytes:
@@ -77,6 +100,12 @@ class Journal:
     @property
     def has_episodes(self) -> bool:
         return any(event.get("told") or event.get("is_charged") for event in self.events)
+
+    def for_replay(self) -> "Journal":
+        """A journal of the same session that holds only what `Memo` wrote. A replay adds the rest again."""
+        journal = Journal(self.name)
+        journal.events = [event for event in self.events if "step" in event]
+        return journal
 
     def add(self, event: Event) -> None:
         self.events.append(event)

@@ -95,7 +95,8 @@ class Log:
         self.unrewarded: list[Episode] = []
         """Logged episodes without rewards, where those can serve only the diagnosis."""
         self.env_before: Any = None
-        self.diagnosis: Any = None
+        self.diagnosis: Callable[[], Any] = lambda: None
+        """Gives the latest diagnosis. In a session that was loaded, the first call fits it again."""
         self.trusts_twin = False
         """Whether the twin fits the real steps, and gave a fix that did for real as it did there."""
         self.is_worse_in_twin: Callable[[Fix], bool] = lambda fix: False

@@ -135,14 +135,14 @@ class RepairSession:
         return self._restored, (self._setup, self._journal)
 
     def _new_dispatcher(self, journal: Journal) -> Dispatcher:
-        return Dispatcher(self._setup, self._setup.new_race(journal.began, self._in_a_twin), journal)
+        return Dispatcher(self._setup, self._setup.new_race(journal, self._in_a_twin), journal)
 
     @property
     def _dispatcher(self) -> Dispatcher:
         """The state, rebuilt from the journal after loading, or after an exception amid a change."""
         if self._state is None or self._state.is_torn:
             saved, seconds = self._journal, self._journal.seconds
-            state = self._new_dispatcher(Journal(saved.name))
+            state = self._new_dispatcher(saved.for_replay())
             state.replay(saved.events, time.perf_counter() - seconds)
             self._state, self._journal = state, state.journal
             if saved.checkpoint is not None:

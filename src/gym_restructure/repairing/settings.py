@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import gymnasium as gym
@@ -12,7 +13,9 @@ from gym_restructure.core.policies import check_spaces
 from gym_restructure.core.situations import Describer
 from gym_restructure.core.spaces import check_count
 from gym_restructure.fixes.limits import Limits
+from gym_restructure.repairing.journal import Journal
 from gym_restructure.repairing.log import Log
+from gym_restructure.repairing.memo import Memo
 from gym_restructure.repairing.proposers import PROPOSERS
 from gym_restructure.repairing.race import TWIN, Race
 from gym_restructure.repairing.verifier import Verifier
@@ -77,7 +80,7 @@ class Setup:
     def spaces(self) -> tuple[gym.Space[Any], gym.Space[Any]]:
         return self.describer.observation_space, self.describer.action_space
 
-    def new_race(self, began: float, session_in_a_twin: Callable[..., Any]) -> Race:
+    def new_race(self, journal: Journal, session_in_a_twin: Callable[..., Any]) -> Race:
         """`session_in_a_twin` takes the log, and then what `TwinProposer` passes."""
         settings = self.settings
         objective = Objective(self.success, settings.target, settings.level, settings.reward_threshold)
@@ -91,7 +94,7 @@ class Setup:
             self.limits,
         )
         log.env_before, log.may_look = self.env_before, settings.max_resets is None and settings.budget > 0
-        log.deadline = began + (settings.time_limit or math.inf)
+        log.deadline = journal.began + (settings.time_limit or math.inf)
         log.jobs, log.scheduler = settings.jobs, self.scheduler
         names = PROPOSERS if settings.proposers is None else settings.proposers
         proposers = {name: PROPOSERS[name] for name in names}
@@ -99,7 +102,11 @@ class Setup:
             from gym_restructure.repairing.twin.proposer import TwinProposer
 
             twin = TwinProposer(
-                log, self.env_before, settings.free_budget, lambda *given: session_in_a_twin(log, *given)
+                log,
+                self.env_before,
+                settings.free_budget,
+                partial(session_in_a_twin, log),
+                Memo(log, journal),
             )
             proposers = {TWIN: twin, **proposers}
         return Race(log, Verifier(log, settings.worst_return), proposers)

@@ -74,7 +74,7 @@ def summarise(race: Race, seconds: float, notes: Sequence[str]) -> RepairResult:
             for trial in old.whole_trials
         ],
         tried={name: steps for name, steps in race.steps_by_proposer.items() if steps},
-        diagnosis=log.diagnosis,
+        diagnosis=log.diagnosis(),
         notes=[*notes, *_advice(race, best, status)],
     )
 

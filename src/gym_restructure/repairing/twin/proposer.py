@@ -1,20 +1,33 @@
 """The proposer that has the old env: observe, diagnose, fix in the twin, and refit after each real try."""
 
 from collections.abc import Callable
-from typing import Any
+from functools import cache, partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gym_restructure.core.episodes import Episode
 from gym_restructure.diagnosis import Diagnosis, diagnose
 from gym_restructure.diagnosis.copying import Blueprint
+from gym_restructure.diagnosis.exploration import Explorer
 from gym_restructure.fixes import NO_FIX, Fix
 from gym_restructure.repairing import constants
 from gym_restructure.repairing.candidates import Candidate
 from gym_restructure.repairing.log import Log
+from gym_restructure.repairing.memo import Facts, Memo
 from gym_restructure.repairing.protocol import Play, Proposal, Proposer, Task, idle_until_steps, play
 from gym_restructure.repairing.twin.ladder import Ladder, Reference
 from gym_restructure.repairing.twin.trials import TwinTrials
+
+
+class _Fit(NamedTuple):
+    """What the search needs to know of a diagnosis, short of its twin."""
+
+    differs: bool
+    has_changes: bool
+    trusted: bool
+    wants: str | None
+    free_steps: int
 
 
 class TwinProposer:
@@ -22,30 +35,39 @@ class TwinProposer:
 
     Args:
         new_session: Makes a session for the search in a twin.
+        memo: All play in `env_before` and the twin goes through it, so that a saved session opens quickly.
     """
 
-    def __init__(self, log: Log, env_before: Any, free_budget: int, new_session: Callable[..., Any]) -> None:
+    _fit: _Fit
+
+    def __init__(
+        self, log: Log, env_before: Any, free_budget: int, new_session: Callable[..., Any], memo: Memo
+    ) -> None:
         if log.offline is None:
             raise ValueError("The old policy cannot be copied, so it cannot be played in env_before.")
-        self._log, self._env_before, self._free_budget, self._new_session = (
-            log,
-            env_before,
-            free_budget,
-            new_session,
-        )
+        self._log, self._env_before, self._free_budget = log, env_before, free_budget
+        self._new_session, self._memo = new_session, memo
         trials = TwinTrials(log, Blueprint(env_before).build)
-        episodes: list[Episode] = []
+        old = memo.facts("old env", partial(self._measure_the_old, trials))
+        self._before, self._old_score = Reference(trials, old["length"]), float(old["score"])
+        log.objective.has_flag |= old["has_flag"]
+        if not log.objective.is_success:
+            log.objective.set_default_target(self._old_score - constants.TARGET_SLACK * abs(self._old_score))
+        self._fitted_trials = 0
+        log.refit = self._refit
+
+    def _measure_the_old(self, trials: TwinTrials) -> Facts:
+        log, episodes = self._log, list[Episode]()
         while len(episodes) < constants.LEAST_EPISODES or (
             log.free_steps < constants.VALIDATION_STEPS and len(episodes) < 100
         ):
             episodes.append(trials.episode(NO_FIX))
             log.objective.notice(episodes[-1])
-        self._before = Reference(trials, float(np.mean([len(episode) for episode in episodes])))
-        self._old_score = float(np.mean([log.objective.score(episode) for episode in episodes]))
-        if not log.objective.is_success:
-            log.objective.set_default_target(self._old_score - constants.TARGET_SLACK * abs(self._old_score))
-        self._fitted_trials = 0
-        log.refit = self._refit
+        return {
+            "length": float(np.mean([len(episode) for episode in episodes])),
+            "score": float(np.mean([log.objective.score(episode) for episode in episodes])),
+            "has_flag": log.objective.has_flag,
+        }
 
     @property
     def _episodes(self) -> list[Episode]:
@@ -67,51 +89,72 @@ class TwinProposer:
         best: Fix = NO_FIX
         candidate: Candidate | None = None
         while True:
-            diagnosis = yield from self._diagnose()
+            fit = yield from self._diagnose()
             left = self._free_budget - log.free_steps
-            until = log.free_steps + left * constants.CLIMB_SHARES[diagnosis.trusted]
-            ladder = Ladder(log, diagnosis, self._before, self._aim, until, self._new_session)
-            # Where nothing seems to have changed, the old policy gets its chance first.
-            if diagnosis.differs or candidate is not None:
-                ladder.climb(best)
-            is_sound = diagnosis.trusted and (candidate is None or ladder.agrees_with(candidate))
-            log.trusts_twin = is_sound and bool(ladder.best)
-            log.is_worse_in_twin = ladder.is_worse if is_sound else lambda fix: False
-            if candidate is not None and ladder.best == best:
+            until = log.free_steps + left * constants.CLIMB_SHARES[fit.trusted]
+            new_ladder = partial(self._new_ladder, log.diagnosis, until)
+            found = self._memo.facts("climb", partial(self._climb, new_ladder, best, candidate))
+            log.trusts_twin = found["is_sound"] and bool(found["best"])
+            log.is_worse_in_twin = self._veto(new_ladder) if found["is_sound"] else lambda fix: False
+            if candidate is not None and found["best"] == best:
                 # Nothing more can come of these steps.
                 yield from idle_until_steps(log, constants.REFIT_GROWTH * log.steps)
                 continue
-            best = ladder.best
+            best = found["best"]
             candidate = yield Proposal(
-                best, ladder.score, supersedes=True, unfixed=ladder.unfixed, spread=ladder.spread(best)
+                best, found["score"], supersedes=True, unfixed=found["unfixed"], spread=found["spread"]
             )
 
-    def _diagnose(self) -> Task[Diagnosis]:
+    def _new_ladder(self, diagnosis: Callable[[], Diagnosis], until: float) -> Ladder:
+        return Ladder(self._log, diagnosis(), self._before, self._aim, until, self._new_session)
+
+    def _climb(self, new_ladder: Callable[[], Ladder], earlier: Fix, candidate: Candidate | None) -> Facts:
+        ladder, fit = new_ladder(), self._fit
+        # Where nothing seems to have changed, the old policy gets its chance first.
+        if fit.differs or candidate is not None:
+            ladder.climb(earlier)
+        return {
+            "is_sound": fit.trusted and (candidate is None or ladder.agrees_with(candidate)),
+            "best": ladder.best,
+            "score": ladder.score,
+            "unfixed": ladder.unfixed,
+            "spread": ladder.spread(ladder.best),
+        }
+
+    def _veto(self, new_ladder: Callable[[], Ladder]) -> Callable[[Fix], bool]:
+        """Return a test of whether the twin expects a fix to do worse than the old policy."""
+        judge = cache(lambda: self._memo.deferred("judge", new_ladder)[0])
+
+        @cache
+        def is_worse(fix: Fix) -> bool:
+            ladder = judge()
+            return bool(self._memo.facts("veto", lambda: {"is_worse": ladder().is_worse(fix)})["is_worse"])
+
+        return is_worse
+
+    def _diagnose(self) -> Task[_Fit]:
         """Fit to all the steps so far, and take a few more for as long as the fit asks for them."""
         log = self._log
         request = Play("Watching the old policy, to see what changed", max_steps=constants.DIAGNOSIS_STEPS)
         while True:
             if self._episodes:
-                diagnosis = self._refit()
+                fit = self._refit()
                 seen = sum(map(len, self._episodes))
                 # Trying a fix brings more steps too, so a first cause is enough to go on.
-                has_cause = diagnosis.changes and (diagnosis.trusted or log.states_recur)
-                if (
-                    has_cause
-                    or not diagnosis.wants
-                    or seen >= constants.MOST_DIAGNOSIS_STEPS
-                    or not log.budget
-                ):
-                    return diagnosis
-                if diagnosis.wants == "exploration":
-                    request = self._exploring(diagnosis)
+                has_cause = fit.has_changes and (fit.trusted or log.states_recur)
+                if has_cause or not fit.wants or seen >= constants.MOST_DIAGNOSIS_STEPS or not log.budget:
+                    return fit
+                if fit.wants == "exploration":
+                    request = self._exploring()
             trial = yield from play(request)
             if not len(trial.episode) and self._episodes:
                 return self._refit()
 
-    def _exploring(self, diagnosis: Diagnosis) -> Play:
+    def _exploring(self) -> Play:
         usual: list[Any] = []
-        explorer = diagnosis.explorer(lambda observation: usual.pop(), self._log.fresh_seed())
+        explorer = Explorer(
+            lambda observation: usual.pop(), self._env_before.action_space, self._log.fresh_seed()
+        )
 
         def choose(observation: Any, action: Any, mask: Any) -> Any:
             usual.append(action)
@@ -121,19 +164,28 @@ class TwinProposer:
             "Varying the actions, to see what changed", explore=choose, max_steps=constants.DIAGNOSIS_STEPS
         )
 
-    def _refit(self) -> Diagnosis:
-        log = self._log
-        if self._fitted_trials < len(self._episodes):
-            self._fitted_trials = len(self._episodes)
-            log.diagnosis = diagnose(
-                env_before=self._env_before,
-                episodes=self._episodes,
-                features=log.describer.features,
-                previous=log.diagnosis,
-                max_seconds=max(min(log.seconds_left, 120.0), 0.1),
-                seed=len(log.trials),
-            )
-            log.free_steps += log.diagnosis.free_steps
-            self._free_budget += log.diagnosis.free_steps  # The budget is for seeking fixes.
-        assert log.diagnosis is not None
-        return log.diagnosis
+    def _refit(self) -> _Fit:
+        log, episodes = self._log, self._episodes
+        if self._fitted_trials < len(episodes):
+            self._fitted_trials = len(episodes)
+            previous, seconds, seed = log.diagnosis, max(min(log.seconds_left, 120.0), 0.1), len(log.trials)
+
+            def fit() -> Diagnosis:
+                return diagnose(
+                    env_before=self._env_before,
+                    episodes=episodes,
+                    features=log.describer.features,
+                    previous=previous(),
+                    max_seconds=seconds,
+                    seed=seed,
+                )
+
+            log.diagnosis, facts = self._memo.deferred("diagnosis", fit, _facts_of)
+            self._fit = _Fit(**facts)
+            log.free_steps += self._fit.free_steps
+            self._free_budget += self._fit.free_steps  # The budget is for seeking fixes.
+        return self._fit
+
+
+def _facts_of(found: Diagnosis) -> Facts:
+    return _Fit(found.differs, bool(found.changes), found.trusted, found.wants, found.free_steps)._asdict()
