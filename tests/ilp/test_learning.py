@@ -4,6 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
@@ -14,6 +15,7 @@ from gym_restructure.ilp import (
     Settings,
     Struct,
     Theory,
+    bitsets,
     components,
     learn,
     parse_clauses,
@@ -315,3 +317,10 @@ def test_facts_and_rules_are_tried_in_the_order_written():
     assert texts(learn(modes, examples("t(a). t(b)."), examples("t(c)."), background)) == [
         "t(A) :- kind(A,heavy)."
     ]
+
+
+@given(st.lists(st.tuples(st.sampled_from([0, 0.25, 1, 1, 2**0.5, 3, 10**6]), st.booleans()), max_size=40))
+def test_a_set_weighs_what_its_examples_do(drawn):
+    weigh = bitsets.weigher(np.array([weight for weight, _ in drawn], float))
+    chosen = {n: weight for n, (weight, is_in) in enumerate(drawn) if weight and is_in}
+    assert weigh(sum(1 << n for n in chosen)) == pytest.approx(sum(chosen.values()))

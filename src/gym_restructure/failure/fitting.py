@@ -21,7 +21,7 @@ MISS_COST = 2.0
 """A missed failure costs an episode, and a false alarm only some learning."""
 MAX_EXACT_RULES = 200
 MANY_SITUATIONS = 5000
-"""Past this many, weights are rounded, since the learner sums whole ones several times faster."""
+"""Past this many, weights are rounded. Most are then 1, and the learner need only count those examples."""
 ALWAYS = Clause(Struct("fail", (SITUATION_VARIABLE,)))
 
 

@@ -1,11 +1,13 @@
 """Sets of examples as Python integers, with bit i standing for example i."""
 
 from collections.abc import Callable, Iterable, Sequence
-from functools import reduce
+from functools import lru_cache, reduce
 from operator import or_
 
 import numpy as np
 from numpy.typing import NDArray
+
+_MEMO_BYTES = 8 * 2**20
 
 
 def from_mask(mask: NDArray[np.bool_]) -> int:
@@ -41,21 +43,19 @@ def union(sets: Iterable[int]) -> int:
 
 
 def weigher(weights: NDArray[np.float64]) -> Callable[[int], float]:
-    """A function that sums the weights of a set of examples, none of which has zero weight."""
-    if np.all((weights == 0) | (weights == 1)):
+    """A function that sums the weights of a set of examples, none of which has zero weight.
+
+    Most examples have the least weight, and need only be counted. The others have the low bits, so their part
+    of a set is short, and a search meets the same part again and again.
+    """
+    least = float(weights[weights > 0].min()) if weights.any() else 1.0
+    heavy = from_mask(weights > least)
+    if not heavy and least == 1:
         return int.bit_count
-    if np.all(weights == np.round(weights)) and weights.max() < 2**16:
-        # One count of all, and one for each binary digit of what some weigh more. Those masks are short.
-        extra = np.maximum(weights - 1, 0).astype(np.int64)
-        planes = [
-            (from_mask(extra >> digit & 1 == 1), digit) for digit in range(int(extra.max()).bit_length())
-        ]
+    excess = weights[: heavy.bit_length()] - least
 
-        def weigh(bits: int) -> int:
-            total = bits.bit_count()
-            for plane, digit in planes:
-                total += (bits & plane).bit_count() << digit
-            return total
+    @lru_cache(_MEMO_BYTES // (len(excess) // 8 + 200))
+    def weigh_excess(bits: int) -> float:
+        return float(excess @ to_mask(bits, len(excess)))
 
-        return weigh
-    return lambda bits: float(weights @ to_mask(bits, len(weights))) if bits else 0.0
+    return lambda bits: least * bits.bit_count() + weigh_excess(bits & heavy)

@@ -1,5 +1,7 @@
 """Best-first search, from general to specific, for the best clause that covers one example."""
 
+import math
+from collections import defaultdict
 from heapq import heappop, heappush
 from typing import Any
 
@@ -34,7 +36,9 @@ class Search:
         self._promising: dict[int, bool] = {}  # For each clause tried, whether it covers enough positives.
         self._effort = 0  # Spent on thresholds, in clauses.
         self._shapes: set[frozenset[Component]] = set()
-        self._queues: tuple[list[Any], list[Any]] = ([], [])
+        self._by_gain: list[Any] = []
+        self._by_length: defaultdict[int, list[Any]] = defaultdict(list)  # Each length has a heap by gain.
+        self._max_length = math.inf if self.bottom.numbers else scorer.settings.clause_length
         self._consumers = [literal for literal in self.bottom.literals if literal.inputs]
         self._joint_inputs = {c.inputs for c in self._consumers if c.inputs.bit_count() > 1}
         self._available, negatives = scorer.weigh(lattice.root.positives, lattice.root.negatives)
@@ -48,10 +52,11 @@ class Search:
         self._consider(root)
         self._expand(root, [literal for literal in self.bottom.literals if not literal.inputs], 0)
         expanded, spent = set(), [0, 0]
-        while len(tried) + self._effort < self._budget and (
-            queue := self._queues[turn := spent[1] < spent[0]]
-        ):
-            p, parent, literal, part, siblings = heappop(queue)[-1]
+        while len(tried) + self._effort < self._budget:
+            turn = spent[1] < spent[0]
+            if not (queue := self._shortest() if turn else self._by_gain):
+                break
+            _, _, p, parent, literal, part, siblings = heappop(queue)
             key = parent.key | literal.bit
             if key in expanded or p <= scorer.positives_needed(
                 self.score, parent.cost + literal.cost + self._step
@@ -65,6 +70,10 @@ class Search:
             self._expand(node, siblings, self._focus(parent, node))
             spent[turn] += len(tried) - before + 1
         self._shorten()
+
+    def _shortest(self) -> list[Any]:
+        # A clause is queued only after its parent, so the lengths are in order.
+        return next(filter(None, self._by_length.values()), [])
 
     def _consider(self, node: Node) -> None:
         scorer = self.scorer
@@ -102,7 +111,11 @@ class Search:
     def _expand(self, node: Node, candidates: list[Literal], focus: int) -> None:
         """Try each candidate on `node`. One that leaves too few positives is not offered to its children."""
         scorer, tried, join = self.scorer, self._promising, self.lattice.join
-        settings, weigh = scorer.settings, scorer.data.weigh_positives
+        settings, weigh, weigh_negatives = (
+            scorer.settings,
+            scorer.data.weigh_positives,
+            scorer.data.weigh_negatives,
+        )
         room = settings.clause_length - node.length
         if self.bottom.numbers:
             comparisons, values = best_comparisons(node, self.bottom, scorer)
@@ -132,8 +145,8 @@ class Search:
             negatives = node.negatives & cover
             if (must_be_pure and negatives) or (p := weigh(positives & cover)) <= needed:
                 continue
-            n = scorer.data.weigh_negatives(negatives)
-            if n <= scorer.noise and settings.miss_cost * p - n > self.score:
+            n = weigh_negatives(negatives)
+            if n <= scorer.noise and settings.miss_cost * p - n > self.score and scorer.is_confident(p, n):
                 self._consider(node.refined(literal, part))
                 needed = scorer.positives_needed(self.score, node.cost + self._step)
             tried[key] = True
@@ -146,20 +159,22 @@ class Search:
     def _enqueue(
         self, p: float, n: float, node: Node, literal: Literal, part: Part, siblings: list[Literal]
     ) -> None:
-        scorer = self.scorer
-        gain = p * (scorer.purity(p, n) - self._prior) - node.cost - literal.cost
-        is_complete = self.bottom.is_complete(node.key | literal.bit, node.bound | literal.mask)
-        has_room = node.length + literal.length < scorer.settings.clause_length or self.bottom.numbers
-        if has_room and (n or not is_complete):
-            entry, order = (p, node, literal, part, siblings), len(self._promising)
-            heappush(self._queues[0], (-gain, order, entry))
-            heappush(self._queues[1], (len(node.body), -gain, order, entry))
-        if self._keep_leaders and is_complete:
+        gain = p * (self.scorer.purity(p, n) - self._prior) - node.cost - literal.cost
+        has_room = node.length + literal.length < self._max_length
+        if has_room and (n or not self._completes(node, literal)):
+            # The count of clauses tried is unique, so no comparison of entries reaches past it.
+            entry = (-gain, len(self._promising), p, node, literal, part, siblings)
+            heappush(self._by_gain, entry)
+            heappush(self._by_length[len(node.body)], entry)
+        if self._keep_leaders and self._completes(node, literal):
             leaders = self.leaders.setdefault(len(node.body), [])
             if len(leaders) < _LEADERS or gain > leaders[-1][0]:
                 leaders.append((gain, node.refined(literal, part)))
                 leaders.sort(key=lambda leader: -leader[0])
                 del leaders[_LEADERS:]
+
+    def _completes(self, node: Node, literal: Literal) -> bool:
+        return self.bottom.is_complete(node.key | literal.bit, node.bound | literal.mask)
 
     def _shorten(self) -> None:
         """Drop any literal of the best clause that later ones have made needless."""

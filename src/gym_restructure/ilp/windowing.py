@@ -39,7 +39,7 @@ def learn_in_windows(
     sides = [(data.positives, data.positive_weights), (data.negatives, data.negative_weights)]
     windows: list[list[Example]] = []
     for members, weights in sides:
-        scale = members.bit_count() // _SAMPLE + 1  # Whole weights are far faster to add up.
+        scale = members.bit_count() // _SAMPLE + 1
         sample = _spread(members, members.bit_count() // scale)
         windows.append([data.examples[n]._replace(weight=float(weights[n] * scale)) for n in sample])
     fewest_errors, best = np.inf, []
