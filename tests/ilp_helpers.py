@@ -19,6 +19,10 @@ def facts(text):
     return tuple(clause.head for clause in parse_clauses(text))
 
 
+def texts(hypothesis):
+    return [str(clause) for clause in hypothesis.clauses]
+
+
 def situations(count, blocks=5, seed=0):
     """The facts of random towers and a random move."""
     rng = random.Random(seed)

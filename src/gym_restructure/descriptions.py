@@ -27,6 +27,13 @@ class Description:
         background: Prolog rules that derive more from the facts.
         recipe: A name given to `register_description` and plain arguments for it. With it, saved policies
             load without being handed the description again.
+
+    Example:
+        >>> from gym_restructure import learn_failure
+        >>> rows = Description(lambda cell: [("row", cell // 3)], modes="modeb(1, row(#row, +state)).")
+        >>> lake = gym.make("FrozenLake-v1", desc=["SSG", "SSH"], is_slippery=False)
+        >>> learn_failure(lambda cell: 2, lake, features=rows, seed=0).clauses
+        ['fail(S) :- row(1,S).']
     """
 
     state: Callable[[Any], Iterable[Fact]]
@@ -40,9 +47,13 @@ _ENTRY_POINTS: dict[str, str] = {}
 
 
 def register_description(name: str, entry_point: str) -> None:
-    """Name a function, as `module:function`, that builds a `Description`.
+    """Name a function that builds a `Description`, so that saved rules load without `features=`.
 
     Saved files hold only the name, so they can call nothing that the running program has not registered.
+
+    Args:
+        name: What a description's `recipe` calls it.
+        entry_point: The function, as `module:function`. It is given the recipe's arguments.
     """
     _ENTRY_POINTS[name] = entry_point
 

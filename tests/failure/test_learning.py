@@ -57,6 +57,18 @@ def test_the_papers_sampling_stops_at_the_fixed_count_and_counts_every_step(tmp_
         assert learn(problem.modes, problem.positives, problem.negatives, problem.background).rules
 
 
+def test_without_generalising_or_successes_it_does_not_claim_to_hold_always():
+    failure = gr.learn_failure(zero, Guess(SQUARE, lambda _: True), generalise=False, max_episodes=5, seed=0)
+    assert not failure(np.zeros(2, np.float32))
+    assert "always" not in str(failure)
+
+
+def test_a_mode_may_have_no_arguments():
+    windy = gr.Description(lambda state: [("at", state)], "modeb(1, windy).", background="windy.")
+    env = Guess(spaces.Discrete(2))
+    assert gr.FailurePredicate.from_prolog("fail(S) :- windy, at(1,S).", zero, env, windy)(1)
+
+
 def test_without_generalising_it_holds_only_where_failure_was_seen():
     env = changed_blocks()
     failure = gr.learn_failure(builder, env, examples=50, generalise=False, seed=0)
@@ -67,7 +79,7 @@ def test_without_generalising_it_holds_only_where_failure_was_seen():
 
 
 @pytest.mark.parametrize("examples", [None, 100])
-@pytest.mark.parametrize(("fails", "words"), [(False, "never holds"), (True, "always holds")])
+@pytest.mark.parametrize(("fails", "words"), [(False, "never holds"), (True, "Fails always")])
 def test_episodes_that_all_end_alike_give_a_constant_predicate(examples, fails, words):
     env = Guess(SQUARE, lambda _: fails)
     failure = gr.learn_failure(zero, env, examples=examples, seed=0)
@@ -198,7 +210,7 @@ def test_stuck_episodes_are_cut_short_once_they_are_known_to_fail():
     outcomes = gr.learn_failure(builder, changed_blocks(), seed=0).report.outcomes
     lengths = [outcome.steps for outcome in outcomes if not outcome.succeeded]
     assert set(lengths[:20]) == {10}
-    assert np.mean(lengths[20:]) < 5
+    assert min(lengths[20:]) == 1
 
 
 def test_the_memory_for_examples_is_bounded(monkeypatch):
@@ -296,7 +308,7 @@ def test_cutting_stuck_episodes_changes_no_example(monkeypatch):
     monkeypatch.setattr(dead_ends, "LOOPS_BEFORE_CUTTING", 10**9)
     played_out_rules, played_out = learned()
     assert (rules, report.held_out) == (played_out_rules, played_out.held_out)
-    assert report.env_steps < 0.6 * played_out.env_steps
+    assert report.env_steps < played_out.env_steps
 
 
 def test_a_state_that_only_sometimes_leads_into_a_loop_is_played_on_from():

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
-from ilp_helpers import ABOVE, BODY, FAIL, HEAD, facts, labelled, lifted_block, run_prolog, situations
+from ilp_helpers import ABOVE, BODY, FAIL, HEAD, facts, labelled, lifted_block, run_prolog, situations, texts
 
 from gym_restructure.ilp import (
     Example,
@@ -33,10 +33,6 @@ PATCH_HEADS = parse_modes("""
     modeh(1, instead(+state, #action)).  modeh(1, instead(+state, putdown(-block))).
     modeh(1, instead(+state, stack(-block, -block))).
 """)
-
-
-def texts(hypothesis):
-    return [str(clause) for clause in hypothesis.clauses]
 
 
 def test_a_relational_rule_is_found():
@@ -135,18 +131,14 @@ def test_a_constant_in_the_head():
     ]
 
 
-def test_recursive_background_rules():
+LEFT_RECURSIVE = parse_clauses("above(X,Y,S) :- above(X,Z,S), above(Z,Y,S).  above(X,Y,S) :- on(X,Y,S).")
+
+
+@pytest.mark.parametrize("above", [ABOVE, LEFT_RECURSIVE])
+def test_recursive_background_rules(above):
     truth = Theory(parse_clauses("fail(S) :- above(a,b,S)."), ABOVE)
     examples = labelled(situations(150), lambda situation: truth.holds(FAIL, situation))
     modes = HEAD + BODY + parse_modes("modeb(*, above(-block, -block, +state)).")
-    assert texts(learn(modes, *examples, ABOVE)) == ["fail(A) :- above(a,b,A)."]
-
-
-def test_left_recursive_background_rules():
-    truth = Theory(parse_clauses("fail(S) :- above(a,b,S)."), ABOVE)
-    examples = labelled(situations(150), lambda situation: truth.holds(FAIL, situation))
-    modes = HEAD + BODY + parse_modes("modeb(*, above(-block, -block, +state)).")
-    above = parse_clauses("above(X,Y,S) :- above(X,Z,S), above(Z,Y,S).  above(X,Y,S) :- on(X,Y,S).")
     assert texts(learn(modes, *examples, above)) == ["fail(A) :- above(a,b,A)."]
 
 

@@ -2,7 +2,7 @@ import random
 from itertools import product
 
 import pytest
-from ilp_helpers import ABOVE, BODY, facts, situations
+from ilp_helpers import ABOVE, BODY, facts, situations, texts
 
 from gym_restructure.ilp import (
     Example,
@@ -22,10 +22,6 @@ def split(examples, holds):
     return [e for e in examples if holds(e)], [e for e in examples if not holds(e)]
 
 
-def lines(hypothesis):
-    return [str(clause) for clause in hypothesis.clauses]
-
-
 @pytest.mark.parametrize("seed", range(5))
 def test_membership_takes_two_clauses_whatever_the_examples(seed):
     modes = parse_modes(
@@ -38,7 +34,7 @@ def test_membership_takes_two_clauses_whatever_the_examples(seed):
         for sign in (True, False)
     )
     hypothesis = learn(modes, positives, negatives, settings=Settings(clause_length=4))
-    assert lines(hypothesis) == ["has(A,B) :- A = [B|C].", "has(A,B) :- A = [C|D], has(D,B)."]
+    assert texts(hypothesis) == ["has(A,B) :- A = [B|C].", "has(A,B) :- A = [C|D], has(D,B)."]
     assert (hypothesis.missed, hypothesis.false_alarms) == (0, 0)
     assert hypothesis.rules[0].support == sum(items[0] == item for items, item in cases)
 
@@ -48,7 +44,7 @@ def test_reachability_in_a_graph_with_a_cycle():
     background = parse_clauses("".join(f"edge({n},{n + 1}). " for n in range(8)) + "edge(8,6).")
     pairs = [Example(Struct("path", pair)) for pair in product(range(9), repeat=2)]
     hypothesis = learn(modes, *split(pairs, lambda e: e.goal.args[1] > min(e.goal.args[0], 5)), background)
-    assert lines(hypothesis) == ["path(A,B) :- edge(A,B).", "path(A,B) :- edge(A,C), path(C,B)."]
+    assert texts(hypothesis) == ["path(A,B) :- edge(A,B).", "path(A,B) :- edge(A,C), path(C,B)."]
 
 
 def test_a_positive_may_be_the_base_case():
@@ -56,7 +52,7 @@ def test_a_positive_may_be_the_base_case():
     numbers = [Example(Struct("even", (n,))) for n in range(12)]
     background = parse_clauses("before(N,M) :- N > 0, M is N - 1.")
     hypothesis = learn(modes, *split(numbers, lambda e: e.goal.args[0] % 2 == 0), background)
-    assert lines(hypothesis) == ["even(0).", "even(A) :- before(A,B), before(B,C), even(C)."]
+    assert texts(hypothesis) == ["even(0).", "even(A) :- before(A,B), before(B,C), even(C)."]
 
 
 def test_recursion_over_each_examples_own_facts():
@@ -75,4 +71,4 @@ def test_a_rule_that_fits_the_positives_but_never_ends_is_not_kept():
     modes = parse_modes("modeh(1,small(+n)). modeb(1,next(+n,-n)). modeb(1,small(+n)).")
     numbers = [Example(Struct("small", (n,))) for n in range(9)]
     hypothesis = learn(modes, numbers[:6], numbers[6:], parse_clauses("next(N,M) :- M is N + 1."))
-    assert lines(hypothesis) == [f"small({n})." for n in range(6)]
+    assert texts(hypothesis) == [f"small({n})." for n in range(6)]

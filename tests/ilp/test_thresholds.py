@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from ilp_helpers import FAIL, HEAD, facts
+from ilp_helpers import FAIL, HEAD, facts, texts
 
 from gym_restructure.ilp import (
     Example,
@@ -26,10 +26,6 @@ def problem(table, labels):
     return modes, *[
         [e for e, label in zip(examples, labels, strict=True) if label == side] for side in (True, False)
     ]
-
-
-def texts(hypothesis):
-    return [str(clause) for clause in hypothesis.clauses]
 
 
 @pytest.mark.parametrize(

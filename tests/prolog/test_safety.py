@@ -149,6 +149,13 @@ def test_proofs_are_bounded(text, monkeypatch):
     assert holds("fail(S) :- above(c,a,S).")
 
 
+@pytest.mark.parametrize("extra", ["true", "once(true)"])
+def test_too_many_answers_are_an_error_and_not_cut_off(extra, monkeypatch):
+    monkeypatch.setattr(limits, "MAX_ANSWERS", 5)
+    with pytest.raises(ValueError, match="A proof of p/1 has over 5 answers"):
+        Theory(parse_clauses(f"{DIGITS} p(X) :- {extra}, digit(X).")).solutions(parse_term("p(_)"))
+
+
 def test_a_loop_over_many_facts_is_bounded(monkeypatch):
     monkeypatch.setattr(limits, "MAX_SECONDS", 0.05)
     numbers = [Struct("n", (n,)) for n in range(1000)]

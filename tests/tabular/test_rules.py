@@ -10,17 +10,15 @@ from hypothesis import strategies as st
 from gym_restructure.tabular import (
     PAPER_PROFIT_SHARING,
     PAPER_Q,
-    TERMINAL,
     LSRule,
     MeanProfitSharingRule,
     ProfitSharingRule,
     QRule,
-    Table,
 )
 from gym_restructure.tabular.q_learning import decayed, loosely_symmetric
 from gym_restructure.tabular.rules import configured, learn_step
 from gym_restructure.tabular.selection import epsilon_greedy, roulette
-from gym_restructure.tabular.table import MISSING, ROWS, stamp_of
+from gym_restructure.tabular.table import MISSING, ROWS, TERMINAL, Table, stamp_of
 from gym_restructure.tabular.trace import ROW, Trace
 
 EVENLY = ((np.arange(1200) + 0.5) / 1200).tolist()

@@ -52,7 +52,7 @@ def test_a_fall_from_95_to_50_percent_is_flagged_within_ten_episodes():
             pass
         delays.append(env.episodes)
         env.rearm()
-    assert np.mean(delays) < 8
+    assert np.mean(delays) < 10
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,15 @@ Presets = dict[str, tabular.LearningRule]
 
 
 class QLearning(TabularAlgorithm):
-    """Q-learning. See `QRule` for the settings. `preset="paper"` is the setting of Uragami et al."""
+    """Q-learning. See `QRule` for the settings. `preset="paper"` is the setting of Uragami et al.
+
+    Example:
+        >>> import gymnasium as gym
+        >>> lake = gym.make("FrozenLake-v1", desc=["SFG"], is_slippery=False)
+        >>> model = QLearning("TabularPolicy", lake, epsilon=0.5, seed=0).learn(500)
+        >>> int(model.predict(0, deterministic=True)[0])  # To the right.
+        2
+    """
 
     presets: ClassVar[Presets] = {"default": tabular.QRule(), "paper": tabular.PAPER_Q}
 

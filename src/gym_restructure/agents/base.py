@@ -58,6 +58,9 @@ class TabularAlgorithm(BaseAlgorithm):
         env: An env, its id, or a VecEnv.
         preset: The settings to start from: `"default"` or `"paper"`.
         seed: Fixes the agent's choices and the env's resets. Global random state is never touched.
+        verbose: 1 prints SB3's table of statistics while learning.
+        tensorboard_log: A folder for TensorBoard's files.
+        stats_window_size: The episodes over which the logged means are taken.
         device: Accepted for SB3's sake. A table lives on the CPU.
         **settings: Fields of the learning rule. They are attributes too, and can be set at any time.
     """
@@ -168,6 +171,7 @@ class TabularAlgorithm(BaseAlgorithm):
         deterministic: bool = False,
         action_masks: Any = None,
     ) -> tuple[Any, None]:
+        """As `TabularAgent.predict`: SB3's, with MaskablePPO's `action_masks`."""
         return self.core.predict(observation, state, episode_start, deterministic, action_masks)
 
     def learn(

@@ -13,7 +13,7 @@ from gym_restructure.core.spaces import unbatch
 from gym_restructure.tabular.learner import Learner
 from gym_restructure.tabular.trace import Trace
 
-Step = tuple[Any, Any, Any, Any, list[dict[str, Any]]]
+VecStepResult = tuple[Any, Any, Any, Any, list[dict[str, Any]]]
 
 
 class VecEnvDriver:
@@ -35,7 +35,7 @@ class VecEnvDriver:
         for env_index, mask in enumerate(self._masks()):
             self.learner.refresh(env_index, mask)
 
-    def step(self) -> Step:
+    def step(self) -> VecStepResult:
         """Take a step in every env and learn from it. Return the actions, then what `VecEnv.step` does."""
         actions = self._act()
         batch, rewards, dones, infos = self.env.step(np.array(actions))
@@ -96,7 +96,7 @@ class DummyVecEnvDriver(VecEnvDriver):
     def _masks(self) -> Sequence[Any]:
         return [read() for read in self._mask_readers]
 
-    def step(self) -> Step:
+    def step(self) -> VecStepResult:
         actions, observations, rewards, dones, infos = self._act(), [], [], [], []
         for env_index, env in enumerate(self.env.envs):
             observation, reward, terminated, truncated, info = env.step(actions[env_index])

@@ -11,7 +11,7 @@ from gym_restructure.core.features import SITUATION, count_numbers
 from gym_restructure.core.policies import Actor, Mask
 from gym_restructure.core.situations import Describer
 from gym_restructure.core.spaces import key_function
-from gym_restructure.failure.dead_ends import DeadEnds, Move
+from gym_restructure.failure.dead_ends import DeadEnds, Transition
 from gym_restructure.failure.judging import Judge
 from gym_restructure.ilp import Example, Struct
 
@@ -34,14 +34,14 @@ class Situation:
     example: Example
 
 
-class Trial(NamedTuple):
+class LabelledEpisode(NamedTuple):
     """What is kept of one episode."""
 
     situations: Sequence[Situation]
     failed: bool
 
 
-class Outcome(NamedTuple):
+class EpisodeSummary(NamedTuple):
     steps: int
     succeeded: bool
     total_reward: float
@@ -52,10 +52,10 @@ class Count(NamedTuple):
     successes: int
 
 
-def tally(trials: Iterable[Trial]) -> dict[Situation, Count]:
+def tally(labelled: Iterable[LabelledEpisode]) -> dict[Situation, Count]:
     """Count how often each situation was met in episodes that failed, and in those that succeeded."""
     counts: dict[Situation, Count] = {}
-    for situations, failed in trials:
+    for situations, failed in labelled:
         for situation in situations:
             failures, successes = counts.get(situation, (0, 0))
             counts[situation] = Count(failures + failed, successes + (not failed))
@@ -88,12 +88,12 @@ class Collector:
     def __len__(self) -> int:
         return len(self._kept)
 
-    def trials(self) -> list[Trial]:
-        return list(map(Trial, self._kept, self._judge.failed()))
+    def labelled(self) -> list[LabelledEpisode]:
+        return list(map(LabelledEpisode, self._kept, self._judge.failed()))
 
-    def outcomes(self) -> tuple[Outcome, ...]:
+    def outcomes(self) -> tuple[EpisodeSummary, ...]:
         judged = zip(self._totals, self._judge.failed(), strict=True)
-        return tuple(Outcome(steps, not failed, total) for (steps, total), failed in judged)
+        return tuple(EpisodeSummary(steps, not failed, total) for (steps, total), failed in judged)
 
     def add(self, episode: Episode) -> None:
         """Take a finished episode that was played elsewhere."""
@@ -101,7 +101,9 @@ class Collector:
         self._keep(episode, sorted(first_steps.values()))
         self._judge.add(episode)
 
-    def play(self, runner: Runner, actor: Actor, seed: int | None, max_steps: int | None) -> Trial | None:
+    def play(
+        self, runner: Runner, actor: Actor, seed: int | None, max_steps: int | None
+    ) -> LabelledEpisode | None:
         """Play one episode, and tell how it looks so far. Return None if the budget ended before it did."""
         dead_ends, is_cut = self._dead_ends, False
         first_steps: dict[Hashable, int] = {}
@@ -111,7 +113,7 @@ class Collector:
             step = len(episode) - 1
             key = self._key(episode, step)
             first_steps.setdefault(key, step)
-            is_cut = dead_ends.cuts_after(Move(*key, self._observation_key(episode.observations[-1])))
+            is_cut = dead_ends.cuts_after(Transition(*key, self._observation_key(episode.observations[-1])))
             return is_cut
 
         dead_ends.begin()
@@ -123,9 +125,11 @@ class Collector:
         succeeded = self._judge.add(episode, dead_ends.is_stuck)
         situations = self._keep(episode, list(first_steps.values()))
         if not episode.finished:
-            situations += [self._situations[move.source, move.action] for move in dead_ends.rest()]
+            situations += [
+                self._situations[transition.source, transition.action] for transition in dead_ends.rest()
+            ]
         dead_ends.end(succeeded, is_kept_whole=len(situations) < self._sample_size)
-        return Trial(situations, not succeeded)
+        return LabelledEpisode(situations, not succeeded)
 
     def _keep(self, episode: Episode, first_steps: list[int]) -> list[Situation]:
         steps = range(len(episode)) if self._every_step else self._sample(first_steps)

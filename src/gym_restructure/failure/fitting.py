@@ -15,7 +15,7 @@ from gym_restructure.ilp import Clause, Example, Rule, Settings, Struct, Term, T
 from gym_restructure.prolog.terms import substitute
 
 Counts = Mapping[Situation, Count]
-Fit = Callable[[Counts, Describer], Sequence[Clause]]
+Fitter = Callable[[Counts, Describer], Sequence[Clause]]
 
 MISS_COST = 2.0
 """A missed failure costs an episode, and a false alarm only some learning."""
@@ -85,14 +85,14 @@ def likely_failures(
     return learn(*problem, describer.background_clauses, settings).clauses
 
 
-CANDIDATES: Sequence[Fit] = [
+CANDIDATES: Sequence[Fitter] = [
     partial(likely_failures, purity=purity, max_rules=max_rules)
     for purity, max_rules in ((0.5, 6), (0.85, 16), (1, 32))
 ]
 """From a few broad rules, which suit noise, to many exact ones. Held-out episodes choose among them."""
 
 
-def fitted(fit: Fit, counts: Counts, describer: Describer) -> list[Clause]:
+def fitted(fit: Fitter, counts: Counts, describer: Describer) -> list[Clause]:
     """Apply `fit`, unless the episodes all ended alike and leave nothing to learn."""
     if not any(count.failures for count in counts.values()):
         return []

@@ -13,7 +13,7 @@ from gym_restructure.core.policies import check_spaces
 from gym_restructure.core.situations import Describer
 from gym_restructure.descriptions import Description, Features
 from gym_restructure.failure.predicate import FailurePredicate
-from gym_restructure.failure.routing import Failure, Router
+from gym_restructure.failure.routing import FailureLike, Router
 from gym_restructure.fixes import FixedPolicy, NewPolicy, Steps, When
 from gym_restructure.fixes.new_policy import open_policy, policy_to_archive
 from gym_restructure.io.archive import Archive, PathLike, write_archive
@@ -26,15 +26,23 @@ class GatedPolicy(FixedPolicy):
     """Takes the old policy's action where `failure` does not hold, and the new policy's where it does.
 
     Args:
+        old_policy: Anything with SB3's `predict`, or a callable `obs -> action`.
+        new_policy: Likewise; usually an agent that was trained behind `PreconditionGateWrapper`.
         failure: The result of `learn_failure`, a callable `obs -> bool`, Prolog text, or the path of either.
         env: Gives the spaces if no other argument knows them, and its description to text or a file.
+
+    Example:
+        >>> lake = gym.make("FrozenLake-v1")
+        >>> policy = GatedPolicy(lambda cell: 2, lambda cell: 1, "fail(S) :- obs(S,2).", env=lake)
+        >>> policy.predict(np.array([0, 1, 2]))[0].tolist()
+        [2, 2, 1]
     """
 
     def __init__(
         self,
         old_policy: Any,
         new_policy: Any,
-        failure: Failure | PathLike,
+        failure: FailureLike | PathLike,
         *,
         env: gym.Env[Any, Any] | None = None,
     ) -> None:
@@ -52,7 +60,7 @@ class GatedPolicy(FixedPolicy):
         super().__init__(old_policy, When(_Fails(router), NewPolicy(new_policy, spaces[1])), describer)
 
     def save(self, path: PathLike) -> None:
-        """Write the rules and the new policy, without pickle. `load` needs the old policy again."""
+        """Write the rules and the new policy to `path`, without pickle. `load` needs the old policy again."""
         if not isinstance(self.failure, FailurePredicate):
             raise ValueError(
                 "A function cannot be saved as data: give failure as Prolog text or from learn_failure."

@@ -32,7 +32,7 @@ def check_situations(theory: Theory, modes: Sequence[Mode]) -> None:
     places = {
         signature(mode.template): mode.template.args.index(Slot("+", STATE))
         for mode in modes
-        if mode.functor in theory.needs and mode.template.args.count(Slot("+", STATE)) == 1
+        if mode.functor in theory.needs and arguments(mode.template).count(Slot("+", STATE)) == 1
     }
     places[signature(FAIL)] = 0
     for clause in theory.clauses:

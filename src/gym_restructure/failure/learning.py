@@ -13,7 +13,7 @@ from gym_restructure.core.situations import Describer
 from gym_restructure.core.spaces import check_count
 from gym_restructure.descriptions import Description, Features
 from gym_restructure.failure import fitting
-from gym_restructure.failure.evidence import Collector, Trial, tally
+from gym_restructure.failure.evidence import Collector, LabelledEpisode, tally
 from gym_restructure.failure.judging import Judge
 from gym_restructure.failure.logged import finished_episodes, logged_spaces
 from gym_restructure.failure.predicate import FailurePredicate
@@ -34,8 +34,8 @@ ENOUGH_TO_DROP = 1000
 """A fit is taken to learn noise if a constant answer does as well on this many held-out situations."""
 
 
-class _Evidence(NamedTuple):
-    fit: fitting.Fit
+class _Choice(NamedTuple):
+    fit: fitting.Fitter
     held_out: Confusion
     stopped: str
 
@@ -56,7 +56,7 @@ def learn_failure(
 ) -> FailurePredicate:
     """Play `old_policy` in `env`, and learn rules for the states from which it fails.
 
-    With no failures the predicate never holds, and with no successes it always does.
+    With no failures the predicate never holds. With no successes it always does, if it may generalise.
 
     Args:
         old_policy: Anything with SB3's `predict`, or a callable `obs -> action`.
@@ -73,7 +73,7 @@ def learn_failure(
             `reward_threshold`.
         features: A callable `obs -> {name: value}` or a `Description`. By default the description that
             the env offers, else one feature per component of the observation.
-        generalise: If False, the predicate holds only in the situations seen to fail.
+        generalise: If False, each situation seen to fail becomes a rule, with all its facts as the body.
         seed: Seeds the env's first reset.
 
     Example:
@@ -114,22 +114,22 @@ def learn_failure(
     source.read(logged)
     if examples is None:
         fits = fitting.CANDIDATES if generalise else [fitting.without_generalising]
-        evidence = _until_settled(source, fits, describer)
+        choice = _until_settled(source, fits, describer)
     else:
         fit = fitting.as_in_the_paper if generalise else fitting.without_generalising
-        evidence = _fixed_count(source, examples, fit, describer)
+        choice = _fixed_count(source, examples, fit, describer)
     if not len(collector):
         raise ValueError(
             f"No episode ended within budget={budget:,} steps: raise it, or limit episodes with max_steps=."
         )
-    counts = tally(collector.trials())
-    rules = fitting.with_figures(fitting.fitted(evidence.fit, counts, describer), counts, describer)
+    counts = tally(collector.labelled())
+    rules = fitting.with_figures(fitting.fitted(choice.fit, counts, describer), counts, describer)
     report = FailureReport(
         runner.steps if runner else 0,
         collector.outcomes(),
         sum(count.failures > 0 for count in counts.values()),
-        evidence.held_out,
-        evidence.stopped,
+        choice.held_out,
+        choice.stopped,
         source.logged,
         str(judge),
     )
@@ -160,7 +160,7 @@ class _Source:
             self.collector.add(episode)
         self.logged = len(self.collector)
 
-    def play(self) -> Trial | None:
+    def play(self) -> LabelledEpisode | None:
         collector = self.collector
         if collector.is_full:
             self.reached = "no more examples could be kept"
@@ -170,61 +170,61 @@ class _Source:
             self.reached = "max_episodes was reached"
         elif (
             len(collector) == max(EPISODES_ALL_ALIKE, self.logged)
-            and len({t.failed for t in collector.trials()}) == 1
+            and len({t.failed for t in collector.labelled()}) == 1
         ):
             self.reached = "all ended alike"
-        elif (trial := collector.play(self.runner, self.actor, self.seed, self.max_steps)) is None:
+        elif (episode := collector.play(self.runner, self.actor, self.seed, self.max_steps)) is None:
             self.reached = "the budget was spent"
         else:
             self.seed = None
-            return trial
+            return episode
         return None
 
 
-def _fixed_count(source: _Source, examples: int, fit: fitting.Fit, describer: Describer) -> _Evidence:
+def _fixed_count(source: _Source, examples: int, fit: fitting.Fitter, describer: Describer) -> _Choice:
     """Fig. 4: add whole episodes, each step an example of its episode's sign, until both have enough."""
     # Counted afresh each time round, since returns are judged together.
     while True:
         wanted = {True: examples, False: examples}
-        for known in source.collector.trials():
+        for known in source.collector.labelled():
             # The paper counts the last state too. No action is taken there, so it is not learned from.
             wanted[known.failed] -= len(known.situations) + 1
         if max(wanted.values()) <= 0 or source.reached:
             break
-        while max(wanted.values()) > 0 and (trial := source.play()):
-            wanted[trial.failed] -= len(trial.situations) + 1
+        while max(wanted.values()) > 0 and (episode := source.play()):
+            wanted[episode.failed] -= len(episode.situations) + 1
     stopped = source.reached or f"there were {examples:,} examples of each sign"
-    return _Evidence(fit, _cross_validated(fit, source.collector.trials(), describer), stopped)
+    return _Choice(fit, _cross_validated(fit, source.collector.labelled(), describer), stopped)
 
 
-def _until_settled(source: _Source, candidates: Sequence[fitting.Fit], describer: Describer) -> _Evidence:
+def _until_settled(source: _Source, candidates: Sequence[fitting.Fitter], describer: Describer) -> _Choice:
     """Double the episodes each round. The new half tests each way of fitting the old half."""
-    trials: list[Trial] = []
+    labelled: list[LabelledEpisode] = []
     errors: list[float] = []
     fits = candidates
     while True:
-        known = len(trials)
+        known = len(labelled)
         while (len(source.collector) < max(FIRST_BATCH, 2 * known) or source.is_only_a_log) and source.play():
             pass
-        trials = source.collector.trials()
+        labelled = source.collector.labelled()
         # A batch that a limit cut short, like the first, borrows episodes to be tested on.
-        split = min(known or len(trials), len(trials) * 3 // 4)
-        train, test = tally(trials[:split]), tally(trials[split:])
+        split = min(known or len(labelled), len(labelled) * 3 // 4)
+        train, test = tally(labelled[:split]), tally(labelled[split:])
         scores = [fitting.confusion(fitting.fitted(fit, train, describer), test, describer) for fit in fits]
         best = _first_within(SIMPLER_WITHIN, scores)
-        evidence = _Evidence(fits[best], scores[best], source.reached or "the held-out error settled")
-        failures = sum(trial.failed for trial in trials[split:])
-        if min(failures, len(trials) - split - failures) >= ENOUGH_OF_EACH:
+        choice = _Choice(fits[best], scores[best], source.reached or "the held-out error settled")
+        failures = sum(episode.failed for episode in labelled[split:])
+        if min(failures, len(labelled) - split - failures) >= ENOUGH_OF_EACH:
             errors.append(_error(scores[best]))
             fits = _worth_trying_again(fits, scores) or candidates[:1]
         settled = bool(errors) and (
             errors[-1] <= GOOD_ENOUGH or (len(errors) > 2 and min(errors[:-2]) - min(errors[-2:]) < SETTLED)
         )
         if settled or source.reached:
-            return evidence
+            return choice
 
 
-def _worth_trying_again(fits: Sequence[fitting.Fit], scores: Sequence[Confusion]) -> list[fitting.Fit]:
+def _worth_trying_again(fits: Sequence[fitting.Fitter], scores: Sequence[Confusion]) -> list[fitting.Fitter]:
     constant = _error(Confusion(caught=1, false_alarms=1))
     return [
         fit
@@ -242,12 +242,12 @@ def _error(held_out: Confusion) -> float:
     return (fitting.MISS_COST * held_out.miss_rate + held_out.false_alarm_rate) / (fitting.MISS_COST + 1)
 
 
-def _cross_validated(fit: fitting.Fit, trials: list[Trial], describer: Describer) -> Confusion:
+def _cross_validated(fit: fitting.Fitter, labelled: list[LabelledEpisode], describer: Describer) -> Confusion:
     """Score by folds of whole episodes, which costs no env steps."""
-    ordered = sorted(trials, key=lambda trial: trial.failed)
+    ordered = sorted(labelled, key=lambda episode: episode.failed)
     folds = []
     for fold in range(FOLDS):
-        train = tally(trial for index, trial in enumerate(ordered) if index % FOLDS != fold)
+        train = tally(episode for index, episode in enumerate(ordered) if index % FOLDS != fold)
         clauses = fitting.fitted(fit, train, describer)
         folds.append(fitting.confusion(clauses, tally(ordered[fold::FOLDS]), describer))
     return Confusion(*map(sum, zip(*folds, strict=True)))

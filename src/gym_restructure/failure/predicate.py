@@ -30,9 +30,12 @@ _MAX_PRINTED_RULES = 20
 class FailurePredicate:
     """Says whether the old policy is expected to fail from a state. `learn_failure` makes one.
 
-    Attributes:
+    Args:
         rules: Each clause with its support (the examples it rightly covers) and confidence (their share).
+        describer: Turns an observation and an action into the facts that the rules read.
+        old_policy: The policy whose failures the rules tell.
         report: The cost of learning and the accuracy, or None if the rules were written by hand.
+        examples: The situations that the rules were learned from, for `export_examples`.
     """
 
     def __init__(
@@ -94,7 +97,7 @@ class FailurePredicate:
         env: gym.Env[Any, Any],
         features: Description | Features | None = None,
     ) -> "FailurePredicate":
-        """Read Prolog text, a file of it, or a file that `save` wrote. The rest is as in `from_prolog`."""
+        """As `from_prolog`, where `source` is Prolog text, a file of it, or a file that `save` wrote."""
         if isinstance(source, str) and ("fail(" in source or ":-" in source or not source.strip()):
             return cls.from_prolog(source, old_policy, env, features)
         if Path(source).suffix == ".zip" or is_archive(source):
@@ -104,7 +107,7 @@ class FailurePredicate:
             return cls.from_prolog(Path(source).read_text(encoding="utf-8-sig"), old_policy, env, features)
 
     def __call__(self, observation: Any, action_masks: Mask | None = None) -> bool:
-        """Ask the old policy for its action, and apply the rules. A maskable one needs `action_masks`."""
+        """Apply the rules to an `observation`, asking the old policy. A maskable one needs `action_masks`."""
         return self.holds(observation, act_from(self._old, None, observation, action_masks)[0])
 
     def holds(self, observation: Any, old_action: Any) -> bool:
@@ -120,7 +123,7 @@ class FailurePredicate:
         return self._theory.holds(FAIL, self.describer.facts(observation, old_action, self._theory.needs))
 
     def check_fits(self, observation_space: Space[Any], action_space: Space[Any]) -> None:
-        """Refuse spaces other than those that the rules were made for."""
+        """Refuse an `observation_space` or `action_space` other than those that the rules were made for."""
         try:
             check_spaces(self.describer, observation_space, action_space)
         except ValueError as error:

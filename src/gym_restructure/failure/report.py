@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any, NamedTuple
 
-from gym_restructure.failure.evidence import Outcome
+from gym_restructure.failure.evidence import EpisodeSummary
 
 ENOUGH_OF_EACH = 30
 """A held-out error counts once it rests on this many failed episodes, and as many successful ones."""
@@ -35,13 +35,14 @@ class FailureReport:
         env_steps: Every step taken, those of an episode that the budget cut short included.
         outcomes: The steps, success and total reward of each episode.
         distinct_failures: The distinct situations among the positive examples.
+        held_out: The held-out situations, by what happened and what was predicted.
         stopped: Why collection ended.
         logged_episodes: How many of the episodes came from a log. Their steps are not among `env_steps`.
         judged: How failures were told from returns, if they were.
     """
 
     env_steps: int
-    outcomes: Sequence[Outcome]
+    outcomes: Sequence[EpisodeSummary]
     distinct_failures: int
     held_out: Confusion
     stopped: str
@@ -90,7 +91,7 @@ class FailureReport:
         if self.failed_episodes == 0:
             return f"{cost}\nNo failure was seen, so the predicate never holds."
         if self.failed_episodes == self.episodes:
-            return f"{cost}\nNo success was seen, so the predicate always holds."
+            return f"{cost}\nNo success was seen, so no rule can tell failure from success."
         if not self.majority_accuracy < 1:
             return f"{cost}\nToo few episodes were held out to measure the rules."
         fewest = min(self.failed_episodes, self.episodes - self.failed_episodes)
@@ -111,7 +112,10 @@ class FailureReport:
     def from_json(cls, data: dict[str, Any]) -> "FailureReport":
         return cls(
             int(data["env_steps"]),
-            tuple(Outcome(int(steps), bool(won), float(reward)) for steps, won, reward in data["outcomes"]),
+            tuple(
+                EpisodeSummary(int(steps), bool(won), float(reward))
+                for steps, won, reward in data["outcomes"]
+            ),
             int(data["distinct_failures"]),
             Confusion(*map(float, data["held_out"])),
             str(data["stopped"]),

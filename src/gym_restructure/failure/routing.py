@@ -17,10 +17,10 @@ MAX_REMEMBERED = 2**16
 MAX_REMEMBERED_NUMBERS = 2**21
 """Large observations are remembered in smaller numbers, so that the memory stays under about 40 MB."""
 
-Failure = FailurePredicate | Callable[[Any], Any]
+FailureLike = FailurePredicate | Callable[[Any], Any]
 
 
-class Route(NamedTuple):
+class GateDecision(NamedTuple):
     fails: bool
     old_action: Any
     old_state: Any
@@ -35,7 +35,7 @@ class Router:
     """
 
     def __init__(
-        self, old_policy: Any, failure: Failure, observation_space: Space[Any], action_space: Space[Any]
+        self, old_policy: Any, failure: FailureLike, observation_space: Space[Any], action_space: Space[Any]
     ) -> None:
         check_spaces(old_policy, observation_space, action_space)
         if isinstance(failure, FailurePredicate):
@@ -49,7 +49,7 @@ class Router:
         self.failure = failure
         self._spaces = observation_space, action_space
         self._key, self._action_key = key_function(observation_space), key_function(action_space)
-        self._remembered: dict[Hashable, Route] = {}
+        self._remembered: dict[Hashable, GateDecision] = {}
         width = count_numbers(observation_space) + count_numbers(action_space)
         self._capacity = min(MAX_REMEMBERED, MAX_REMEMBERED_NUMBERS // max(width, 1))
         self._old_is_steady = is_stock(old_policy) and not self.old.has_reset
@@ -76,7 +76,7 @@ class Router:
             self.old.reset()
         return state
 
-    def route(self, observation: Any, mask: Mask | None = None, old_state: Any = None) -> Route:
+    def decide(self, observation: Any, mask: Mask | None = None, old_state: Any = None) -> GateDecision:
         if not (self._old_is_steady or self._has_rules):
             return self._ask(observation, mask, old_state, None)
         key = self._key(observation)
@@ -88,14 +88,18 @@ class Router:
         if remembered is not None and self._old_is_steady and not self.old.is_recurrent:
             if self._has_rules:
                 return remembered
-            return Route(self.fails(kept_observation(observation), None), remembered.old_action, None)
+            return GateDecision(self.fails(kept_observation(observation), None), remembered.old_action, None)
         if len(self._remembered) >= self._capacity:
             self._remembered.clear()
-        route = self._ask(observation, mask, old_state, remembered if self._has_rules else None)
-        self._remembered[key] = route._replace(old_state=None) if route.old_state is not None else route
-        return route
+        decision = self._ask(observation, mask, old_state, remembered if self._has_rules else None)
+        self._remembered[key] = (
+            decision._replace(old_state=None) if decision.old_state is not None else decision
+        )
+        return decision
 
-    def _ask(self, observation: Any, mask: Mask | None, old_state: Any, earlier: Route | None) -> Route:
+    def _ask(
+        self, observation: Any, mask: Mask | None, old_state: Any, earlier: GateDecision | None
+    ) -> GateDecision:
         """Ask the old policy. If it acts as it did `earlier`, the rules need not be applied again."""
         observation, mask = (
             kept_observation(observation),
@@ -103,8 +107,8 @@ class Router:
         )
         old_action, old_state = self.old.act_from(old_state, observation, mask)
         if earlier is not None and self._action_key(earlier.old_action) == self._action_key(old_action):
-            return Route(earlier.fails, old_action, old_state)
-        return Route(self.fails(observation, old_action), old_action, old_state)
+            return GateDecision(earlier.fails, old_action, old_state)
+        return GateDecision(self.fails(observation, old_action), old_action, old_state)
 
     def fails(self, observation: Any, old_action: Any) -> bool:
         if isinstance(self.failure, FailurePredicate):

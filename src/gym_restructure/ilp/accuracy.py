@@ -17,8 +17,10 @@ def accuracy(
     if not positives and not negatives:
         raise ValueError("There are no examples to test on.")
     theory = Theory(clauses, background)
-    right = sum(example.weight for example in positives if theory.holds(example.goal, example.all_facts()))
-    right += sum(
-        example.weight for example in negatives if not theory.holds(example.goal, example.all_facts())
+    right = sum(
+        example.weight
+        for examples, should_hold in ((positives, True), (negatives, False))
+        for example in examples
+        if theory.holds(example.goal, example.all_facts()) == should_hold
     )
     return right / sum(example.weight for example in [*positives, *negatives])

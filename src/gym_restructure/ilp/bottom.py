@@ -8,7 +8,7 @@ from typing import Any
 from gym_restructure.ilp.head import Head
 from gym_restructure.ilp.modes import NUMBER, Mode, Slot
 from gym_restructure.ilp.relations import Relation
-from gym_restructure.ilp.scoring import Scorer
+from gym_restructure.ilp.scoring import RuleScorer
 from gym_restructure.ilp.tables import FactTables
 from gym_restructure.prolog.program import NO_FACTS, Row, picker
 from gym_restructure.prolog.query import ALL_ANSWERS
@@ -68,7 +68,7 @@ class Bottom:
         numbers: The value in this example of each variable that may get a threshold.
     """
 
-    def __init__(self, tables: FactTables, seed: int, scorer: Scorer) -> None:
+    def __init__(self, tables: FactTables, seed: int, scorer: RuleScorer) -> None:
         self._tables, self.literals, head = tables, list[Literal](), tables.head
         self.numbers: dict[int, float] = {}
         self.terms: dict[str, dict[Term, int]] = {}  # By type, the variable that stands for each term.
@@ -163,7 +163,7 @@ class Saturator:
     """Builds bottom clauses for one head mode. If any predicates are `required`, a clause must call one."""
 
     def __init__(
-        self, head: Head, modes: Sequence[Mode], scorer: Scorer, required: Collection[Signature]
+        self, head: Head, modes: Sequence[Mode], scorer: RuleScorer, required: Collection[Signature]
     ) -> None:
         self._required = required
         self.head, self.scorer, self.settings = head, scorer, scorer.settings
@@ -257,10 +257,10 @@ class Saturator:
             args = [s[0] if isinstance(s, tuple) else Var(f"H{s}" if s >= 0 else f"V{~s}") for s in shape]
             relation = mode.relations[tuple(shape)] = self._tables.relation(mode.mode.fill(args))
         key = (relation, tuple(local))
-        twin = self._known.get(key)
-        if twin and inputs & twin.inputs == inputs:
-            twin.inputs = inputs
-        elif not twin or inputs & twin.inputs != twin.inputs:
+        earlier = self._known.get(key)
+        if earlier and inputs & earlier.inputs == inputs:
+            earlier.inputs = inputs
+        elif not earlier or inputs & earlier.inputs != earlier.inputs:
             length = mode.length if any(number in bottom.numbers for number in local) else 1
             cost = self.scorer.cost(length, 1, choice.count(None))
             self._known[key] = bottom.add(Literal(relation, key[1], inputs, length, cost))

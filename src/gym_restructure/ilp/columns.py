@@ -7,13 +7,13 @@ from numpy.typing import NDArray
 
 from gym_restructure.ilp.head import Head
 from gym_restructure.ilp.modes import NUMBER, Mode, Slot
-from gym_restructure.ilp.thresholds import Box, as_number
+from gym_restructure.ilp.thresholds import Bounds, as_number
 from gym_restructure.prolog.terms import Struct, Term, Var, arguments, substitute
 
 _VALUE = Var("Value")
 
 
-class Columns:
+class NumberTable:
     """The table of such numbers, with NaN where an example has none.
 
     Attributes:
@@ -75,7 +75,7 @@ class Columns:
                 column[n] = as_number(answers[0][0])
         return column
 
-    def literals(self, box: Box) -> list[Term]:
+    def literals(self, box: Bounds) -> list[Term]:
         """The box as Prolog: each number is read, then compared."""
         literals = []
         for column in sorted({column for column, _ in box}):

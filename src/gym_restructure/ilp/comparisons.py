@@ -9,13 +9,13 @@ import numpy as np
 
 from gym_restructure.ilp.bottom import Bottom, Literal
 from gym_restructure.ilp.components import TooManyRows
-from gym_restructure.ilp.lattice import Node
-from gym_restructure.ilp.relations import Table
-from gym_restructure.ilp.scoring import Scorer
+from gym_restructure.ilp.lattice import ClauseNode
+from gym_restructure.ilp.relations import CoverTable
+from gym_restructure.ilp.scoring import RuleScorer
 from gym_restructure.ilp.thresholds import are_whole, as_number, round_between
 
 
-def best_comparisons(node: Node, bottom: Bottom, scorer: Scorer) -> tuple[list[Literal], int]:
+def best_comparisons(node: ClauseNode, bottom: Bottom, scorer: RuleScorer) -> tuple[list[Literal], int]:
     """For each number that `node` reads, the `<` and the `>=` with the most gain that the seed passes.
 
     Also returns how many values were looked at.
@@ -37,7 +37,7 @@ def best_comparisons(node: Node, bottom: Bottom, scorer: Scorer) -> tuple[list[L
     return literals, looked_at
 
 
-def _numbers_read(node: Node, bottom: Bottom) -> Iterator[tuple[int, Table]]:
+def _numbers_read(node: ClauseNode, bottom: Bottom) -> Iterator[tuple[int, CoverTable]]:
     for part in node.parts:
         for column, variable in enumerate(part.columns):
             if variable in bottom.numbers:
@@ -46,7 +46,7 @@ def _numbers_read(node: Node, bottom: Bottom) -> Iterator[tuple[int, Table]]:
 
 
 def _best_gap(
-    ordered: list[tuple[float, int]], own: float, node: Node, scorer: Scorer
+    ordered: list[tuple[float, int]], own: float, node: ClauseNode, scorer: RuleScorer
 ) -> tuple[float, float] | None:
     """The two values between which to cut, so as to keep the earlier ones, among them the seed's `own`."""
     prior = scorer.purity(*scorer.weigh(node.positives, node.negatives))

@@ -8,7 +8,7 @@ from itertools import repeat
 from operator import and_, itemgetter
 
 from gym_restructure.ilp.bitsets import union
-from gym_restructure.ilp.relations import Relation, Table
+from gym_restructure.ilp.relations import CoverTable, Relation
 from gym_restructure.prolog.program import Row, picker
 
 _CACHE_BYTES = 200 * 2**20
@@ -21,7 +21,7 @@ class TooManyRows(Exception):
     """A join would take too much memory."""
 
 
-class Cache:
+class TableCache:
     """Bounds the memory that the components of one root take, counted in sets of examples."""
 
     def __init__(self, examples: int) -> None:
@@ -29,9 +29,11 @@ class Cache:
         self.max_rows = self.capacity // 5
         self.components = 0
         self._rows = 0
-        self._holders: list[dict[tuple[int, ...], Table]] = []
+        self._holders: list[dict[tuple[int, ...], CoverTable]] = []
 
-    def keep(self, holder: dict[tuple[int, ...], Table], columns: tuple[int, ...], table: Table) -> None:
+    def keep(
+        self, holder: dict[tuple[int, ...], CoverTable], columns: tuple[int, ...], table: CoverTable
+    ) -> None:
         if self._rows + len(table) > self.capacity:  # Tables can be computed again.
             while self._holders:
                 self._holders.pop().clear()
@@ -50,11 +52,11 @@ class Component:
 
     __slots__ = ("_children", "_projections", "cache", "cover", "width")
 
-    def __init__(self, cover: int, width: int, cache: Cache) -> None:
+    def __init__(self, cover: int, width: int, cache: TableCache) -> None:
         self.cover, self.width, self.cache = cover, width, cache
         cache.components += 1
         self._children: dict[object, Component] = {}
-        self._projections: dict[tuple[int, ...], Table] = {}
+        self._projections: dict[tuple[int, ...], CoverTable] = {}
 
     def extended(self, relation: Relation, links: Links) -> "Component":
         child = self._children.get((relation, links))
@@ -68,7 +70,7 @@ class Component:
             self._children[other] = _Product(self, other)
         return self._children[other]
 
-    def project(self, columns: tuple[int, ...]) -> Table:
+    def project(self, columns: tuple[int, ...]) -> CoverTable:
         """The values that the solutions give to some variables, each with its examples."""
         if not columns:
             return {(): self.cover}
@@ -78,7 +80,7 @@ class Component:
             self.cache.keep(self._projections, columns, table)
         return table
 
-    def _solve(self, columns: tuple[int, ...]) -> Table:
+    def _solve(self, columns: tuple[int, ...]) -> CoverTable:
         raise NotImplementedError
 
 
@@ -96,14 +98,14 @@ class _Extension(Component):
         cover = union(filter(None, map(and_, few.values(), map(many.get, few, repeat(0)))))
         super().__init__(cover, parent.width + len(links) - len(self._bound), parent.cache)
 
-    def _solve(self, columns: tuple[int, ...]) -> Table:
+    def _solve(self, columns: tuple[int, ...]) -> CoverTable:
         # Only the columns that are asked for, or joined on, are taken from the parent.
         old = self._parent.width
         taken = tuple(sorted({*self._shared, *(column for column in columns if column < old)}))
         matches, rows = self._relation.matches(self._bound, {}), self._parent.project(taken)
         keys = rows if taken == self._shared else map(picker([taken.index(c) for c in self._shared]), rows)
         pick = picker([taken.index(c) if c < old else len(taken) + c - old for c in columns])
-        table: Table = {}
+        table: CoverTable = {}
         if max(columns) < old:  # Then it matters only whether the literal has an answer.
             left = map(and_, rows.values(), map(matches.any.get, keys, repeat(0)))
             for row, examples in filter(itemgetter(1), zip(map(pick, rows), left, strict=True)):
@@ -128,13 +130,13 @@ class _Product(Component):
         super().__init__(left.cover & right.cover, left.width + right.width, left.cache)
         self._left, self._right = left, right
 
-    def _solve(self, columns: tuple[int, ...]) -> Table:
+    def _solve(self, columns: tuple[int, ...]) -> CoverTable:
         split = self._left.width
         on_left, on_right = [c for c in columns if c < split], [c for c in columns if c >= split]
         pick = picker([(on_left + on_right).index(column) for column in columns])
         lefts = _by_examples(self._left.project(tuple(on_left)))
         rights = _by_examples(self._right.project(tuple(column - split for column in on_right)))
-        table: Table = {}
+        table: CoverTable = {}
         for left_examples, left_rows in lefts.items():
             for right_examples, right_rows in rights.items():
                 if both := left_examples & right_examples:
@@ -146,7 +148,7 @@ class _Product(Component):
         return table
 
 
-def _by_examples(table: Table) -> dict[int, list[Row]]:
+def _by_examples(table: CoverTable) -> dict[int, list[Row]]:
     groups: dict[int, list[Row]] = {}
     for row, examples in table.items():
         groups.setdefault(examples, []).append(row)

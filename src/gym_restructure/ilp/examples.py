@@ -15,7 +15,12 @@ from gym_restructure.prolog.terms import Signature, Struct, Term, arguments, is_
 
 
 class Readings(NamedTuple):
-    """The facts `name(S, value)` for a vector of numbers, S being the first argument of the goal."""
+    """The facts `name(S, value)` for a vector of numbers, S being the first argument of the goal.
+
+    Attributes:
+        names: The predicates. Every example must have the same ones.
+        values: One finite number for each name.
+    """
 
     names: tuple[str, ...]
     values: Any

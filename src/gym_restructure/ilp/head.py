@@ -6,6 +6,7 @@ from gym_restructure.ilp.modes import Mode, Slot
 from gym_restructure.prolog.program import Program, Row, picker
 from gym_restructure.prolog.query import Query
 from gym_restructure.prolog.terms import (
+    ANONYMOUS,
     Struct,
     Term,
     Var,
@@ -17,7 +18,7 @@ from gym_restructure.prolog.terms import (
     variables,
 )
 
-ANY = Var("_")
+ANY = ANONYMOUS
 """The value of a head's slot in a negative example that has a variable there."""
 
 

@@ -7,7 +7,13 @@ from gym_restructure.prolog.terms import Clause
 
 
 class Rule(NamedTuple):
-    """A clause, the weight of the positives that it covers, and their share of all that it covers."""
+    """A learned clause, with its figures on the training examples.
+
+    Attributes:
+        clause: It prints as Prolog.
+        support: The weight of the positives that it covers.
+        confidence: Their share of all that it covers.
+    """
 
     clause: Clause
     support: float
@@ -22,6 +28,7 @@ class Hypothesis:
     """Rules, the most useful first. It prints as a Prolog program.
 
     Attributes:
+        rules: Each clause, with its support and confidence.
         missed: The weight of the training positives that no rule covers.
         false_alarms: The weight of the training negatives that some rule covers.
     """

@@ -17,7 +17,7 @@ class Part(NamedTuple):
     columns: tuple[int, ...]
 
 
-class Node:
+class ClauseNode:
     """A clause, with the examples that it covers among those that still count.
 
     Attributes:
@@ -34,9 +34,9 @@ class Node:
         self.key = self.bound = 0
         self.length = 1
 
-    def refined(self, literal: Literal, part: Part) -> "Node":
+    def refined(self, literal: Literal, part: Part) -> "ClauseNode":
         cover, mask = part.component.cover, literal.mask
-        child = Node(self.positives & cover, self.negatives & cover, self.cost + literal.cost)
+        child = ClauseNode(self.positives & cover, self.negatives & cover, self.cost + literal.cost)
         child.body, child.length = (*self.body, literal), self.length + literal.length
         child.key, child.bound = self.key | literal.bit, self.bound | mask
         child.parts = [other for other in self.parts if not other.mask & mask]
@@ -49,11 +49,11 @@ class Lattice:
 
     def __init__(self, bottom: Bottom, empty: Component, positives: int, negatives: int) -> None:
         self.bottom = bottom
-        self.root = Node(positives & bottom.fitting, negatives & bottom.fitting, bottom.cost)
+        self.root = ClauseNode(positives & bottom.fitting, negatives & bottom.fitting, bottom.cost)
         self._nothing = Part(empty, 0, 0, ())
         self._parts: dict[int, Part | None] = {}
 
-    def join(self, node: Node, literal: Literal) -> Part | None:
+    def join(self, node: ClauseNode, literal: Literal) -> Part | None:
         """The component that `literal` makes with those of `node` that it touches, unless it is too large."""
         key, mask = literal.bit, literal.mask
         if mask & node.bound:
@@ -86,7 +86,7 @@ class Lattice:
             extended = self._parts[key] = Part(component, key, part.mask | literal.mask, columns)
         return extended
 
-    def _bridge(self, node: Node, touched: list[Part], literal: Literal) -> Part:
+    def _bridge(self, node: ClauseNode, touched: list[Part], literal: Literal) -> Part:
         part = max(touched, key=lambda part: part.literals.bit_count())
         others = [other for other in touched if other is not part]
         rest = sum(other.literals for other in others)
@@ -102,7 +102,7 @@ class Lattice:
             part = Part(both, part.literals | literals, part.mask | mask, part.columns + columns)
         return self._extend(part, literal)
 
-    def build(self, body: Iterable[Literal]) -> Node | None:
+    def build(self, body: Iterable[Literal]) -> ClauseNode | None:
         """The clause with these literals in this order, if each finds its inputs bound."""
         node = self.root
         for literal in body:
@@ -112,10 +112,10 @@ class Lattice:
             node = node.refined(literal, part)
         return node
 
-    def is_complete(self, node: Node) -> bool:
+    def is_complete(self, node: ClauseNode) -> bool:
         return self.bottom.is_complete(node.key, node.bound)
 
-    def cover(self, node: Node) -> int:
+    def cover(self, node: ClauseNode) -> int:
         """All the examples that a clause covers, whether or not they still count."""
         cover = self.bottom.fitting
         for part in node.parts:

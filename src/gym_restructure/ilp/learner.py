@@ -9,8 +9,8 @@ from itertools import chain, islice
 
 from gym_restructure.ilp import bitsets
 from gym_restructure.ilp.bottom import Saturator, numbers_are_arguments
-from gym_restructure.ilp.columns import Columns
-from gym_restructure.ilp.components import Cache, Component
+from gym_restructure.ilp.columns import NumberTable
+from gym_restructure.ilp.components import Component, TableCache
 from gym_restructure.ilp.examples import Dataset, Example
 from gym_restructure.ilp.head import Head
 from gym_restructure.ilp.hypothesis import Hypothesis, Rule
@@ -18,12 +18,12 @@ from gym_restructure.ilp.lattice import Lattice
 from gym_restructure.ilp.memory import collector_paused
 from gym_restructure.ilp.modes import Mode
 from gym_restructure.ilp.recursion import RecursiveChoice, proved
-from gym_restructure.ilp.scoring import Candidate, Scorer
-from gym_restructure.ilp.search import Search
+from gym_restructure.ilp.scoring import RuleScorer, ScoredClause
+from gym_restructure.ilp.search import ClauseSearch
 from gym_restructure.ilp.settings import Settings
 from gym_restructure.ilp.symmetry import with_shared_names
-from gym_restructure.ilp.thresholds import Box, BoxFitter
-from gym_restructure.ilp.ungeneralised import Descriptions, as_facts
+from gym_restructure.ilp.thresholds import Bounds, BoxFitter
+from gym_restructure.ilp.ungeneralised import UngeneralisedClauses, as_facts
 from gym_restructure.ilp.windowing import distinct_numbers, learn_in_windows
 from gym_restructure.prolog.floats import marked, unmarked
 from gym_restructure.prolog.limits import ProofError
@@ -40,30 +40,30 @@ class _HeadLearner:
     """Finds clauses for one head mode, and keeps what one search can pass on to the next."""
 
     def __init__(
-        self, mode: Mode, body: Sequence[Mode], program: Program, scorer: Scorer, required: set[Signature]
+        self, mode: Mode, body: Sequence[Mode], program: Program, scorer: RuleScorer, required: set[Signature]
     ) -> None:
         self.head, self.scorer = Head(mode, scorer.data, program), scorer
-        self.columns = Columns(self.head, body if scorer.settings.max_thresholds else ())
+        self.columns = NumberTable(self.head, body if scorer.settings.max_thresholds else ())
         self.fitter = BoxFitter(self.columns.table, scorer)
         relational = [other for other in body if other not in self.columns.modes]
         self.saturator = Saturator(
             self.head, body if numbers_are_arguments(mode, body) else relational, scorer, required
         )
-        self.empty = Component(self.head.fitting, 0, Cache(scorer.data.size))
+        self.empty = Component(self.head.fitting, 0, TableCache(scorer.data.size))
         self.is_too_large = distinct_numbers(relational, scorer.data, program) > self.empty.cache.max_rows
 
-    def best_clause(self, seed: int, to_beat: float) -> Candidate | None:
+    def best_clause(self, seed: int, to_beat: float) -> ScoredClause | None:
         scorer = self.scorer
         if self.empty.cache.components > self.empty.cache.capacity:
-            self.empty = Component(self.head.fitting, 0, Cache(scorer.data.size))
+            self.empty = Component(self.head.fitting, 0, TableCache(scorer.data.size))
             gc.collect()
         lattice = Lattice(self.saturator.saturate(seed), self.empty, scorer.positives, scorer.negatives)
         if lattice.bottom.required == 0:
             return None
         has_columns = self.columns.table.shape[1] > 0 and scorer.settings.max_thresholds > 0
-        search = Search(lattice, scorer, to_beat, keep_leaders=has_columns)
+        search = ClauseSearch(lattice, scorer, to_beat, keep_leaders=has_columns)
         search.run()
-        best, box, score = search.best, Box(), search.score
+        best, box, score = search.best, Bounds(), search.score
         leaders = [node for length in sorted(search.leaders) for _, node in search.leaders[length]]
         tried = set()
         for node in [lattice.root, *leaders] if has_columns else ():
@@ -81,7 +81,7 @@ class _HeadLearner:
             return None
         body = (*[literal.goal() for literal in best.body], *self.columns.literals(box))
         cover = lattice.cover(best) & self.fitter.cover(box)
-        return Candidate(tidy(Clause(lattice.bottom.head, body)), cover, score)
+        return ScoredClause(tidy(Clause(lattice.bottom.head, body)), cover, score)
 
 
 @collector_paused()
@@ -120,18 +120,14 @@ def learn(
     targets = {signature(mode.template) for mode in modes if mode.head}
     if not targets:
         raise ValueError("No mode says what to learn: declare one such as modeh(1, fail(+state)).")
-    examples = positives + negatives
-    if (
-        len(examples) > _MANY_EXAMPLES
-        and not _recursive(modes, program)
-        and targets.isdisjoint(program.clauses)
-    ):
+    examples, has_base_cases = positives + negatives, not targets.isdisjoint(program.clauses)
+    if len(examples) > _MANY_EXAMPLES and not has_base_cases and not _recursive(modes, program):
         examples = with_shared_names(examples, modes, program)
     data = Dataset(examples[: len(positives)], examples[len(positives) :])
-    program.private, scorer = data.private, Scorer(data, settings)
+    program.private, scorer = data.private, RuleScorer(data, settings)
     _warn_of_undefined(modes, program)
 
-    given = 0 if targets.isdisjoint(program.clauses) else proved(Theory([], background), data, data.all)
+    given = proved(Theory([], background), data, data.all) if has_base_cases else 0
     recursive = _recursive(modes, program)
     plain = [mode for mode in modes if mode.head or signature(mode.template) not in recursive]
     found = _induce(plain, background, program, data, settings, given)
@@ -144,7 +140,7 @@ def learn(
     # Beside recursive rules, a further clause would change what those cover.
     keeps_the_rest = settings.ungeneralised == "describe" and not program_with_recursion
     if keeps_the_rest:
-        descriptions = Descriptions([mode for mode in plain if not mode.head], program, scorer)
+        descriptions = UngeneralisedClauses([mode for mode in plain if not mode.head], program, scorer)
         found = list(islice(chain(found, descriptions.of_uncovered(covered)), settings.max_rules))
         covered |= bitsets.union(rule.cover for rule in found)
     rules = [_as_rule(rule, scorer) for rule in found]
@@ -157,7 +153,7 @@ def learn(
     return Hypothesis(tuple(rules), float(missed), float(alarms))
 
 
-def _as_rule(found: Candidate, scorer: Scorer) -> Rule:
+def _as_rule(found: ScoredClause, scorer: RuleScorer) -> Rule:
     (head, body), (p, n) = found.clause, scorer.weigh_cover(found.cover)
     return Rule(Clause(unmarked(head), tuple(map(unmarked, body))), float(p), p / (p + n))
 
@@ -188,29 +184,29 @@ def _induce(
     data: Dataset,
     settings: Settings,
     given: int,
-) -> list[Candidate]:
+) -> list[ScoredClause]:
     """The best rules for the positives outside `given`. Where the modes allow recursion, each rule has it."""
-    scorer = Scorer(data, settings)
+    scorer = RuleScorer(data, settings)
     scorer.remove(given)
     learners = _head_learners(modes, program, scorer)
     if not any(learner.is_too_large for learner in learners):
         return _select(_cover(learners, scorer), scorer)
 
     def learn_from(window: Dataset) -> list[Clause]:
-        own = Scorer(window, settings)
+        own = RuleScorer(window, settings)
         return [rule.clause for rule in _select(_cover(_head_learners(modes, program, own), own), own)]
 
     return _select(learn_in_windows(learn_from, background, scorer), scorer)
 
 
 def _with_recursion(
-    plain: list[Candidate],
+    plain: list[ScoredClause],
     modes: list[Mode],
     background: list[Clause],
     program: Program,
-    scorer: Scorer,
+    scorer: RuleScorer,
     given: int,
-) -> list[Candidate] | None:
+) -> list[ScoredClause] | None:
     """A recursive program, if one is found that beats the `plain` rules."""
     data = scorer.data
     # A positive with facts of its own is true of those alone.
@@ -224,7 +220,7 @@ def _with_recursion(
         return None
 
 
-def _head_learners(modes: list[Mode], program: Program, scorer: Scorer) -> list[_HeadLearner]:
+def _head_learners(modes: list[Mode], program: Program, scorer: RuleScorer) -> list[_HeadLearner]:
     body = [mode for mode in modes if not mode.head]
     recursive = _recursive(modes, program)
     learners = [
@@ -236,9 +232,9 @@ def _head_learners(modes: list[Mode], program: Program, scorer: Scorer) -> list[
     return learners
 
 
-def _cover(learners: list[_HeadLearner], scorer: Scorer) -> list[Candidate]:
+def _cover(learners: list[_HeadLearner], scorer: RuleScorer) -> list[ScoredClause]:
     data, settings = scorer.data, scorer.settings
-    found: list[Candidate] = []
+    found: list[ScoredClause] = []
     # More than max_rules are learned, since the first seeds need not give the best ones.
     most = None if settings.max_rules is None else 3 * settings.max_rules
     seeds, failures, position = data.seeds, 0, 0
@@ -261,12 +257,12 @@ def _cover(learners: list[_HeadLearner], scorer: Scorer) -> list[Candidate]:
     return found
 
 
-def _select(found: list[Candidate], scorer: Scorer) -> list[Candidate]:
+def _select(found: list[ScoredClause], scorer: RuleScorer) -> list[ScoredClause]:
     """Order the rules by the positives that each adds, and drop those that do no good beside the others."""
     data, settings = scorer.data, scorer.settings
     queue = [(-data.weigh_positives(rule.cover & data.positives), index) for index, rule in enumerate(found)]
     heapq.heapify(queue)
-    chosen: list[tuple[Candidate, int]] = []  # Each with the examples that no earlier one covers.
+    chosen: list[tuple[ScoredClause, int]] = []  # Each with the examples that no earlier one covers.
     left = data.all
     while queue and len(chosen) != settings.max_rules:
         old, index = heapq.heappop(queue)

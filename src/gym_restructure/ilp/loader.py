@@ -133,7 +133,7 @@ class Loader:
         elif key == ("mode", 2):
             self.undirected.append(mode_from_term(Struct("modeb", args), reader))
         elif key == ("determination", 2):
-            self.determinations.append((_indicator(args[0], reader), _indicator(args[1], reader)))
+            self.determinations.append((_read_indicator(args[0], reader), _read_indicator(args[1], reader)))
         elif key in (("set", 2), ("aleph_set", 2)):
             try:
                 self.set(*args)
@@ -173,7 +173,7 @@ def _path_parts(name: Term, reader: Reader) -> list[str]:
     return [name]
 
 
-def _indicator(term: Term, reader: Reader) -> Signature:
+def _read_indicator(term: Term, reader: Reader) -> Signature:
     if isinstance(term, Struct) and signature(term) == ("/", 2) and list(map(type, term.args)) == [str, int]:
         return term.args[0], term.args[1]
     raise reader.error(f"expected name/arity in a determination, not {show(term)}.")

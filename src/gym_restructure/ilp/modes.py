@@ -11,7 +11,7 @@ NUMBER = "number"
 
 
 class Slot(NamedTuple):
-    """An argument of a mode: an input (`+`), an output (`-`) or a constant (`#`) of some type."""
+    """An argument of a mode, of some `type`. Its `sign` is `+` (input), `-` (output) or `#` (constant)."""
 
     sign: str
     type: str

@@ -27,7 +27,7 @@ _ALEPH_HOOKS = {("prune", 1), ("refine", 2), ("cost", 3), ("false", 0), ("aleph_
 
 @dataclass(frozen=True)
 class Problem:
-    """The arguments of `learn`, and in `ignored` a description of all that the files ask for in vain."""
+    """What a file holds, as `learn` takes it. `ignored` describes all that the file asks for in vain."""
 
     modes: tuple[Mode, ...]
     positives: tuple[Example, ...]
@@ -79,6 +79,12 @@ def read_problem(path: str | os.PathLike[str], overrides: Mapping[str, Term] | N
     Args:
         path: The file or the stem.
         overrides: Settings, named as in the files, that take the place of the files' own.
+
+    Example:
+        >>> _ = Path("birds.pl").write_text(":- modeh(1, flies(+animal)). flies(owl). :- flies(cat).")
+        >>> problem = read_problem("birds.pl", {"noise": 1})
+        >>> str(problem.negatives[0].goal), problem.settings.noise
+        ('flies(cat)', 1)
     """
     stem = _aleph_stem(Path(path))
     loader = Loader(Path(f"{stem}.b") if stem else Path(path), is_aleph=stem is not None)

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from gym_restructure.ilp import bitsets
 from gym_restructure.ilp.examples import Dataset, Example
-from gym_restructure.ilp.scoring import Candidate, Scorer
+from gym_restructure.ilp.scoring import RuleScorer, ScoredClause
 from gym_restructure.prolog.limits import ProofError
 from gym_restructure.prolog.terms import Clause, Signature, Struct, leaves, signature
 from gym_restructure.prolog.theory import Theory
@@ -49,11 +49,13 @@ class RecursiveChoice:
     """Chooses among clauses of which some call `recursive`: what is being learned, or its callers."""
 
     def __init__(
-        self, recursive: Collection[Signature], background: Sequence[Clause], scorer: Scorer
+        self, recursive: Collection[Signature], background: Sequence[Clause], scorer: RuleScorer
     ) -> None:
         self.recursive, self.background, self.scorer, self.data = recursive, background, scorer, scorer.data
 
-    def choose(self, plain: list[Candidate], proposed: list[Candidate], given: int) -> list[Candidate] | None:
+    def choose(
+        self, plain: list[ScoredClause], proposed: list[ScoredClause], given: int
+    ) -> list[ScoredClause] | None:
         """A program that does better than the `plain` rules, or as well with fewer literals.
 
         Args:
@@ -75,7 +77,9 @@ class RecursiveChoice:
         for clause in sorted(best.clauses, key=lambda clause: -(len(clause.body) or math.inf)):
             tested = self._test([other for other in best.clauses if other != clause])
             best = tested if tested and tested.score >= best.score else best
-        rules = [Candidate(clause, self._cover(clause, best.clauses, best.cover)) for clause in best.clauses]
+        rules = [
+            ScoredClause(clause, self._cover(clause, best.clauses, best.cover)) for clause in best.clauses
+        ]
         without = self._score(given | bitsets.union(rule.cover for rule in plain))
         is_better = (best.score, -_size(best.clauses)) > (without, -_size([rule.clause for rule in plain]))
         is_allowed = len(rules) <= (self.scorer.settings.max_rules or len(rules)) and all(
@@ -86,11 +90,13 @@ class RecursiveChoice:
     def _recurs(self, clause: Clause) -> bool:
         return any(signature(literal) in self.recursive for literal in clause.body)
 
-    def _base_facts(self, positives: int) -> list[Candidate]:
+    def _base_facts(self, positives: int) -> list[ScoredClause]:
         """The smallest of these goals. One such as `even(0)` may be a base case as it stands."""
         if self.data.private or self.scorer.settings.ungeneralised == "drop":
             return []
-        facts = [Candidate(Clause(self.data.examples[n].goal), 1 << n) for n in bitsets.to_indices(positives)]
+        facts = [
+            ScoredClause(Clause(self.data.examples[n].goal), 1 << n) for n in bitsets.to_indices(positives)
+        ]
         return sorted(facts, key=lambda fact: len(list(leaves(fact.clause.head))))[:_MAX_BASE_FACTS]
 
     def _score(self, cover: int) -> float:

@@ -23,7 +23,7 @@ from gym_restructure.prolog.terms import (
     variables,
 )
 
-Table = dict[Row, int]
+CoverTable = dict[Row, int]
 """For each tuple of values, a set of examples."""
 
 
@@ -37,7 +37,7 @@ class Matches:
 
     def __init__(self) -> None:
         self.answers: dict[Row, list[tuple[Row, int]]] = {}
-        self.any: Table = {}
+        self.any: CoverTable = {}
 
     def add(self, key: Row, values: Row, examples: int) -> None:
         if key in self.any:
@@ -57,7 +57,7 @@ class Relation:
         self._outputs = [(n, head.outputs[v]) for n, v in enumerate(self.variables) if v in head.outputs]
         self._matches: dict[tuple[int, ...], Matches] = {}
 
-    def matches(self, bound: tuple[int, ...], demand: Table) -> Matches:
+    def matches(self, bound: tuple[int, ...], demand: CoverTable) -> Matches:
         """The answers when the variables at `bound` have values. They are complete for those in `demand`."""
         raise NotImplementedError
 
@@ -98,7 +98,7 @@ class StoredRelation(Relation):
     def possible(self) -> int:
         return bitsets.union(examples for _, examples in self._rows)
 
-    def matches(self, bound: tuple[int, ...], demand: Table) -> Matches:
+    def matches(self, bound: tuple[int, ...], demand: CoverTable) -> Matches:
         if bound not in self._matches:
             matches = self._matches[bound] = Matches()
             key, others = picker(bound), picker([n for n in range(len(self.variables)) if n not in bound])
@@ -112,7 +112,7 @@ class DerivedRelation(Relation):
 
     def __init__(self, head: Head, literal: Term) -> None:
         super().__init__(head, literal)
-        self._known: dict[tuple[int, ...], Table] = {}
+        self._known: dict[tuple[int, ...], CoverTable] = {}
         # Constants are passed as inputs, so that literals which differ only in them share one compiled query.
         args = arguments(literal)
         self._constants = {Var(f"K{n}"): arg for n, arg in enumerate(args) if is_ground(arg)}
@@ -121,7 +121,7 @@ class DerivedRelation(Relation):
         self._head_inputs = [variable for variable in variables(literal) if variable in head.inputs]
         self._is_private = head.is_private(self._goal)
 
-    def matches(self, bound: tuple[int, ...], demand: Table) -> Matches:
+    def matches(self, bound: tuple[int, ...], demand: CoverTable) -> Matches:
         if bound not in self._matches:
             self._matches[bound], self._known[bound] = Matches(), {}
         known = self._known[bound]
@@ -149,7 +149,7 @@ class DerivedRelation(Relation):
         fitting = self.head.fitting
         return {(key, values): fitting for key, found in zip(keys, results, strict=True) for values in found}
 
-    def _prove_in_each(self, bound: tuple[int, ...], missing: Table) -> dict[tuple[Row, Row], int]:
+    def _prove_in_each(self, bound: tuple[int, ...], missing: CoverTable) -> dict[tuple[Row, Row], int]:
         """Examples that agree on all that the proof can see share it."""
         head, is_private = self.head, self._is_private
         (query, wanted), constants = self._query(bound), tuple(self._constants.values())

@@ -10,7 +10,7 @@ from gym_restructure.ilp.settings import Settings
 from gym_restructure.prolog.terms import Clause
 
 
-class Candidate(NamedTuple):
+class ScoredClause(NamedTuple):
     """A clause, with the set of all the examples that it covers."""
 
     clause: Clause
@@ -18,7 +18,7 @@ class Candidate(NamedTuple):
     score: float = 0.0
 
 
-class Scorer:
+class RuleScorer:
     """Judges a rule by the weights `p` and `n` of the positives and negatives it covers, also as arrays.
 
     Attributes:

@@ -8,8 +8,8 @@ from typing import Any
 from gym_restructure.ilp.bottom import Literal
 from gym_restructure.ilp.comparisons import best_comparisons
 from gym_restructure.ilp.components import Component
-from gym_restructure.ilp.lattice import Lattice, Node, Part
-from gym_restructure.ilp.scoring import Scorer
+from gym_restructure.ilp.lattice import ClauseNode, Lattice, Part
+from gym_restructure.ilp.scoring import RuleScorer
 
 # Shares of `nodes`: the least that is spent on finding a first acceptable clause, and on bettering one.
 _LEAST_TO_FIND, _LEAST_TO_BETTER = 0.25, 0.05
@@ -17,7 +17,7 @@ _LEADERS = 2
 _VALUES_PER_NODE = 400  # To look at this many values for a threshold counts as trying a clause.
 
 
-class Search:
+class ClauseSearch:
     """One search, in which two queues take turns.
 
     One holds the clauses by FOIL's gain. It soon finds a good rule, whose score then prunes the rest.
@@ -28,10 +28,10 @@ class Search:
         leaders: For each length, the clauses with the highest gain, which thresholds may yet make the best.
     """
 
-    def __init__(self, lattice: Lattice, scorer: Scorer, score: float, keep_leaders: bool) -> None:
+    def __init__(self, lattice: Lattice, scorer: RuleScorer, score: float, keep_leaders: bool) -> None:
         self.lattice, self.bottom, self.scorer, self.score = lattice, lattice.bottom, scorer, score
-        self.best: Node | None = None
-        self.leaders: dict[int, list[tuple[float, Node]]] = {}
+        self.best: ClauseNode | None = None
+        self.leaders: dict[int, list[tuple[float, ClauseNode]]] = {}
         self._keep_leaders = keep_leaders
         self._promising: dict[int, bool] = {}  # For each clause tried, whether it covers enough positives.
         self._effort = 0  # Spent on thresholds, in clauses.
@@ -75,7 +75,7 @@ class Search:
         # A clause is queued only after its parent, so the lengths are in order.
         return next(filter(None, self._by_length.values()), [])
 
-    def _consider(self, node: Node) -> None:
+    def _consider(self, node: ClauseNode) -> None:
         scorer = self.scorer
         p, n = scorer.weigh(node.positives, node.negatives)
         score = scorer.score(p, n) - node.cost
@@ -90,7 +90,7 @@ class Search:
             spent = len(self._promising) + self._effort
             self._budget = min(spent + max(at_stake / 2, _LEAST_TO_BETTER) * nodes, nodes)
 
-    def _focus(self, parent: Node, node: Node) -> int:
+    def _focus(self, parent: ClauseNode, node: ClauseNode) -> int:
         """The variables of which the next literal must have one, or 0 if any literal will do.
 
         A literal that excludes no negative is of use only through its variables. And if a clause has been
@@ -108,7 +108,7 @@ class Search:
                 focus |= inputs
         return focus
 
-    def _expand(self, node: Node, candidates: list[Literal], focus: int) -> None:
+    def _expand(self, node: ClauseNode, candidates: list[Literal], focus: int) -> None:
         """Try each candidate on `node`. One that leaves too few positives is not offered to its children."""
         scorer, tried, join = self.scorer, self._promising, self.lattice.join
         settings, weigh, weigh_negatives = (
@@ -157,7 +157,7 @@ class Search:
                 self._enqueue(p, n, node, literal, part, siblings)
 
     def _enqueue(
-        self, p: float, n: float, node: Node, literal: Literal, part: Part, siblings: list[Literal]
+        self, p: float, n: float, node: ClauseNode, literal: Literal, part: Part, siblings: list[Literal]
     ) -> None:
         gain = p * (self.scorer.purity(p, n) - self._prior) - node.cost - literal.cost
         has_room = node.length + literal.length < self._max_length
@@ -173,7 +173,7 @@ class Search:
                 leaders.sort(key=lambda leader: -leader[0])
                 del leaders[_LEADERS:]
 
-    def _completes(self, node: Node, literal: Literal) -> bool:
+    def _completes(self, node: ClauseNode, literal: Literal) -> bool:
         return self.bottom.is_complete(node.key | literal.bit, node.bound | literal.mask)
 
     def _shorten(self) -> None:

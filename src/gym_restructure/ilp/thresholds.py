@@ -8,14 +8,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gym_restructure.ilp import bitsets
-from gym_restructure.ilp.scoring import Scorer
+from gym_restructure.ilp.scoring import RuleScorer
 from gym_restructure.prolog.terms import Term
 
 Side = tuple[int, bool]
 """A column, and whether the bound on it is an upper one."""
-Box = dict[Side, float]
-Rows = NDArray[np.intp]
-Objective = Callable[[Any, Any], Any]
+Bounds = dict[Side, float]
+Indices = NDArray[np.intp]
+Criterion = Callable[[Any, Any], Any]
 
 _SCREENING_CELLS = 100_000
 _LEAST_WORTH = 0.02  # Where noise is allowed, the share of a rule's score that each of its bounds must earn.
@@ -47,20 +47,20 @@ def are_whole(values: Any) -> bool:
 class BoxFitter:
     """Bounds are added greedily by FOIL's gain. Then each is moved to where it scores best, or dropped."""
 
-    def __init__(self, table: NDArray[np.float64], scorer: Scorer) -> None:
+    def __init__(self, table: NDArray[np.float64], scorer: RuleScorer) -> None:
         self.table, self.scorer = table, scorer
         self._whole: dict[int, bool] = {}
-        self._unseeded: dict[tuple[int, int], Box | None] = {}
+        self._unseeded: dict[tuple[int, int], Bounds | None] = {}
 
     def _is_whole(self, column: int) -> bool:
         if column not in self._whole:
             self._whole[column] = are_whole(self.table[:, column])
         return self._whole[column]
 
-    def cover(self, box: Box) -> int:
+    def cover(self, box: Bounds) -> int:
         return bitsets.from_mask(self._passes(box, slice(None), len(self.table)))
 
-    def fit(self, positives: int, negatives: int, seed: int) -> Box | None:
+    def fit(self, positives: int, negatives: int, seed: int) -> Bounds | None:
         """An acceptable box among these examples: the best anywhere, or else one around the seed."""
         data = self.scorer.data
         self._p = data.positive_weights * bitsets.to_mask(positives, data.size)
@@ -72,25 +72,25 @@ class BoxFitter:
             self._unseeded[positives, negatives] = self._fit(rows, None)
         return self._unseeded[positives, negatives] or self._fit(rows, self.table[seed])
 
-    def _passes(self, box: Box, rows: Rows | slice, size: int) -> NDArray[np.bool_]:
+    def _passes(self, box: Bounds, rows: Indices | slice, size: int) -> NDArray[np.bool_]:
         inside = np.ones(size, np.bool_)
         for (column, upper), bound in box.items():
             values = self.table[rows, column]
             inside &= values < bound if upper else values >= bound  # NaN, for no value, fails both.
         return inside
 
-    def _inside(self, box: Box, rows: Rows) -> Rows:
+    def _inside(self, box: Bounds, rows: Indices) -> Indices:
         return rows[self._passes(box, rows, len(rows))]
 
     def _merit(self, p: Any, n: Any) -> Any:
         return np.where(self.scorer.acceptable(p, n), self.scorer.score(p, n), -np.inf)
 
-    def _merit_of(self, rows: Rows) -> float:
+    def _merit_of(self, rows: Indices) -> float:
         return float(self._merit(self._p[rows].sum(), self._n[rows].sum()))
 
-    def _fit(self, rows: Rows, seed: NDArray[np.float64] | None) -> Box | None:
+    def _fit(self, rows: Indices, seed: NDArray[np.float64] | None) -> Bounds | None:
         scorer, limit = self.scorer, self.scorer.settings.max_thresholds
-        box: Box = {}
+        box: Bounds = {}
         best, best_merit, inside = box, -np.inf, rows
         for _ in range(4 * limit):
             p, n = self._p[inside].sum(), self._n[inside].sum()
@@ -111,7 +111,7 @@ class BoxFitter:
                 best, best_merit = box, merit
         return self._polish(best, rows, seed)
 
-    def _polish(self, box: Box, rows: Rows, seed: NDArray[np.float64] | None) -> Box | None:
+    def _polish(self, box: Bounds, rows: Indices, seed: NDArray[np.float64] | None) -> Bounds | None:
         merit = -np.inf
         for _ in range(3):
             before = box
@@ -129,7 +129,7 @@ class BoxFitter:
         return box if box and merit > 0 else None
 
     def _screen(
-        self, rows: Rows, objective: Objective, seed: NDArray[np.float64] | None
+        self, rows: Indices, criterion: Criterion, seed: NDArray[np.float64] | None
     ) -> list[Side] | None:
         """The few sides that look best on a sample of each class, or None if the rows are few anyway."""
         half = max(_SCREENING_CELLS // self.table.shape[1], 600) // 2
@@ -141,7 +141,7 @@ class BoxFitter:
             scales.append(np.full(len(samples[-1]), len(group) / max(len(samples[-1]), 1)))
         sample, scale = np.concatenate(samples), np.concatenate(scales)
         merits, _ = self._sweep(
-            self.table[sample].T, self._p[sample] * scale, self._n[sample] * scale, objective, seed
+            self.table[sample].T, self._p[sample] * scale, self._n[sample] * scale, criterion, seed
         )
         tops = merits.max(axis=2)
         ranked = np.argsort(-tops, axis=None, kind="stable")[:3]
@@ -151,9 +151,9 @@ class BoxFitter:
         ]
 
     def _best_cut(
-        self, rows: Rows, sides: list[Side] | None, objective: Objective, seed: NDArray[np.float64] | None
+        self, rows: Indices, sides: list[Side] | None, criterion: Criterion, seed: NDArray[np.float64] | None
     ) -> tuple[float, Side, float]:
-        """The best bound on one of `sides`, or on any if that is None, with its value under the objective."""
+        """The best bound on one of `sides`, or on any if that is None, with its value under the criterion."""
         nothing = -np.inf, (0, False), 0.0
         if len(rows) < 2:
             return nothing
@@ -162,7 +162,7 @@ class BoxFitter:
         )
         values = self.table[rows[None, :], columns[:, None]]
         merits, ordered = self._sweep(
-            values, self._p[rows], self._n[rows], objective, seed if seed is None else seed[columns]
+            values, self._p[rows], self._n[rows], criterion, seed if seed is None else seed[columns]
         )
         if sides is not None:
             is_offered = np.array(
@@ -183,14 +183,14 @@ class BoxFitter:
         return float(value), side, round_between(float(low[best]), float(high[best]), self._is_whole(side[0]))
 
     @staticmethod
-    def _sweep(values: Any, p: Any, n: Any, objective: Objective, seed: Any) -> tuple[Any, Any]:
-        """The objective for a lower and an upper bound after each sorted value of each row of `values`."""
+    def _sweep(values: Any, p: Any, n: Any, criterion: Criterion, seed: Any) -> tuple[Any, Any]:
+        """The criterion for a lower and an upper bound after each sorted value of each row of `values`."""
         order = np.argsort(values, axis=1)
         ordered = np.take_along_axis(values, order, axis=1)
         known = ~np.isnan(ordered)
         below_p, below_n = np.cumsum(p[order] * known, axis=1), np.cumsum(n[order] * known, axis=1)
-        lower = objective(below_p[:, -1:] - below_p[:, :-1], below_n[:, -1:] - below_n[:, :-1])
-        merits = np.stack([lower, objective(below_p[:, :-1], below_n[:, :-1])])
+        lower = criterion(below_p[:, -1:] - below_p[:, :-1], below_n[:, -1:] - below_n[:, :-1])
+        merits = np.stack([lower, criterion(below_p[:, :-1], below_n[:, :-1])])
         allowed = ordered[:, :-1] < ordered[:, 1:]
         if seed is not None:
             allowed = allowed & np.stack([ordered[:, 1:] <= seed[:, None], ordered[:, :-1] >= seed[:, None]])

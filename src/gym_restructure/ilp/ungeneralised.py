@@ -14,7 +14,7 @@ from gym_restructure.ilp.examples import Example
 from gym_restructure.ilp.head import Head
 from gym_restructure.ilp.hypothesis import Rule
 from gym_restructure.ilp.modes import Mode, Slot
-from gym_restructure.ilp.scoring import Candidate, Scorer
+from gym_restructure.ilp.scoring import RuleScorer, ScoredClause
 from gym_restructure.ilp.tables import FactTables
 from gym_restructure.prolog.floats import marked, unmarked
 from gym_restructure.prolog.program import Program
@@ -22,15 +22,15 @@ from gym_restructure.prolog.terms import Clause, Struct, Term, arguments, signat
 from gym_restructure.prolog.theory import Theory
 
 
-class Descriptions:
+class UngeneralisedClauses:
     """Makes clauses in which only the situation, the first argument of the goal, is a variable."""
 
-    def __init__(self, body: Sequence[Mode], program: Program, scorer: Scorer) -> None:
+    def __init__(self, body: Sequence[Mode], program: Program, scorer: RuleScorer) -> None:
         self.data, self.program, self.scorer = scorer.data, program, scorer
         self._allowed = {signature(mode.template) for mode in body}
         self._tables: dict[Mode, FactTables] = {}
 
-    def of_uncovered(self, covered: int) -> Iterator[Candidate]:
+    def of_uncovered(self, covered: int) -> Iterator[ScoredClause]:
         """A description of each positive outside `covered`, unless it would cover too many negatives."""
         for number in self.data.seeds:
             if covered >> number & 1 or not (described := self._describe(number)):
@@ -51,7 +51,7 @@ class Descriptions:
                         about[argument].append(Struct(key[0], row))
         return about
 
-    def _describe(self, number: int) -> Candidate | None:
+    def _describe(self, number: int) -> ScoredClause | None:
         data, example = self.data, self.data.examples[number]
         goal = example.goal
         # What the background says of one argument, such as that 2 is a number, need not fix the others.
@@ -78,7 +78,7 @@ class Descriptions:
                 same = same[exactly[same, column] == exactly[number, column]]
                 body.append(Struct(data.names[column], (variable, float(data.readings[number, column]))))
             cover = bitsets.from_indices(same.tolist())
-        return Candidate(tidy(Clause(mode.fill([variable]), tuple(body))), cover)
+        return ScoredClause(tidy(Clause(mode.fill([variable]), tuple(body))), cover)
 
 
 def as_facts(positives: Iterable[Example], negatives: Iterable[Example]) -> list[Rule]:

@@ -11,7 +11,7 @@ import numpy as np
 from gym_restructure.ilp import bitsets
 from gym_restructure.ilp.examples import Dataset, Example
 from gym_restructure.ilp.modes import NUMBER, Mode, Slot
-from gym_restructure.ilp.scoring import Candidate, Scorer
+from gym_restructure.ilp.scoring import RuleScorer, ScoredClause
 from gym_restructure.prolog.program import Program
 from gym_restructure.prolog.terms import Clause, Struct, Var, arguments, signature
 from gym_restructure.prolog.theory import Theory
@@ -32,8 +32,8 @@ def distinct_numbers(modes: Iterable[Mode], data: Dataset, program: Program) -> 
 
 
 def learn_in_windows(
-    learn: Callable[[Dataset], list[Clause]], background: Sequence[Clause], scorer: Scorer
-) -> list[Candidate]:
+    learn: Callable[[Dataset], list[Clause]], background: Sequence[Clause], scorer: RuleScorer
+) -> list[ScoredClause]:
     """Clauses that are acceptable on all the examples, each with those that it covers."""
     data = scorer.data
     sides = [(data.positives, data.positive_weights), (data.negatives, data.negative_weights)]
@@ -47,7 +47,7 @@ def learn_in_windows(
         clauses = learn(Dataset(*windows))
         covers = _covers(clauses, background, data)
         found = [
-            Candidate(clause, cover)
+            ScoredClause(clause, cover)
             for clause, cover in zip(clauses, covers, strict=True)
             if scorer.acceptable(*scorer.weigh_cover(cover))
         ]

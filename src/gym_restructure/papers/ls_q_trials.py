@@ -11,12 +11,14 @@ import gymnasium as gym
 import numpy as np
 from numpy.typing import NDArray
 
-from gym_restructure.envs.swing.dynamics import BAR, BAR_SPEED, HIP, STATE_SIZE, judge
+from gym_restructure.envs.swing.dynamics import BAR, BAR_SPEED, HIP, STATE_SIZE, measure
 from gym_restructure.envs.swing.physics import LANES_SCRATCH, Array, advance_lanes, pack_robot
 from gym_restructure.envs.swing.robot import Robot
 from gym_restructure.envs.swing.task import N_ACTIONS, bin_counts, discretise, hip_target, pack_bins
-from gym_restructure.tabular import LSRule, QRule, Table, TabularAgent
-from gym_restructure.tabular.jit import compile_for, shared
+from gym_restructure.tabular import LSRule, QRule, TabularAgent
+from gym_restructure.tabular.columns import shared
+from gym_restructure.tabular.jit import compile_for
+from gym_restructure.tabular.table import Table
 
 SET_STEPS = 1000
 SETS = 60
@@ -130,7 +132,7 @@ def _play_set(
             targets[i] = hip_target(actions[i], states[i, HIP])
         advance_lanes(states, targets, robot, scratch)
         for i in range(len(states)):
-            cell, rewards[i, step], turns[i], _ = judge(states[i], robot, bins)
+            cell, rewards[i, step], turns[i], _ = measure(states[i], robot, bins)
             if not frozen:
                 rule.update(table, rows[i], actions[i], rewards[i, step], i * N_STATES + cell)
             rows[i] = i * N_STATES + cell

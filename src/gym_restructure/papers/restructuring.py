@@ -20,7 +20,7 @@ CHECKPOINTS = sorted({round(step * 10**power) for power in range(1, 5) for step 
 SHOWN_AT = (200, 1_000, CHECKPOINTS[-1])
 
 
-class Column(NamedTuple):
+class Measure(NamedTuple):
     """A measure of a predicate, with the values of Tables 1 and 2 at 25, 50 and 100 examples."""
 
     title: str
@@ -28,18 +28,18 @@ class Column(NamedTuple):
     paper: tuple[float, ...] = ()
 
 
-COLUMNS = {
-    "episodes": Column("Episodes to collect", ".1f", (9.4, 19.4, 39.6)),
-    "seen_to_fail": Column("States seen to fail", ".1f", (3.0, 3.8, 5.9)),
-    "dead_ends_seen": Column("Dead ends among them", ".1f"),
-    "predicted_to_fail": Column("States predicted to fail", ".1f", (27.7, 24.6, 29.2)),
-    "accuracy": Column("Accuracy", ".3f", (0.707, 0.796, 0.858)),
-    "missed_failures": Column("Serious errors", ".3f", (0.180, 0.116, 0.065)),
-    "final_goal_rate": Column("Final goal rate", ".3f", (0.903, 0.947, 0.997)),
-    "dead_ends_missed": Column("Dead ends missed", ".1f"),
-    "ceiling": Column("Best possible goal rate", ".3f"),
+MEASURES = {
+    "episodes": Measure("Episodes to collect", ".1f", (9.4, 19.4, 39.6)),
+    "seen_to_fail": Measure("States seen to fail", ".1f", (3.0, 3.8, 5.9)),
+    "dead_ends_seen": Measure("Dead ends among them", ".1f"),
+    "predicted_to_fail": Measure("States predicted to fail", ".1f", (27.7, 24.6, 29.2)),
+    "accuracy": Measure("Accuracy", ".3f", (0.707, 0.796, 0.858)),
+    "missed_failures": Measure("Serious errors", ".3f", (0.180, 0.116, 0.065)),
+    "final_goal_rate": Measure("Final goal rate", ".3f", (0.903, 0.947, 0.997)),
+    "dead_ends_missed": Measure("Dead ends missed", ".1f"),
+    "ceiling": Measure("Best possible goal rate", ".3f"),
 }
-IN_TABLES = list(COLUMNS)[:-2]
+IN_TABLES = list(MEASURES)[:-2]
 IN_SHORTFALL = ("episodes", "dead_ends_missed", "ceiling", "final_goal_rate")
 METHODS = {
     variant(100): "the paper's method",
@@ -90,7 +90,7 @@ def reproduce(out: Path, *, seeds: int | None = None, workers: Workers | None = 
 
 def _findings(trials: list[Result], curves: dict[str, np.ndarray]) -> dict[str, Any]:
     predicates = {
-        name: {column: estimate([each["predicates"][name][column] for each in trials]) for column in COLUMNS}
+        name: {column: estimate([each["predicates"][name][column] for each in trials]) for column in MEASURES}
         for name in trials[0]["predicates"]
     }
     return {
@@ -104,7 +104,9 @@ def _findings(trials: list[Result], curves: dict[str, np.ndarray]) -> dict[str, 
         },
         "predicates": predicates,
         "paper": {
-            variant(examples): {name: column.paper[index] for name, column in COLUMNS.items() if column.paper}
+            variant(examples): {
+                name: column.paper[index] for name, column in MEASURES.items() if column.paper
+            }
             for index, examples in enumerate(EXAMPLES)
         },
         "clauses": trials[0]["predicates"][variant(EXAMPLES[-1])]["clauses"],
@@ -119,12 +121,12 @@ def _text(data: dict[str, Any]) -> str:
 
     def cell(name: str, column: str, source: str = "predicates") -> str:
         value = data[source][name].get(column)
-        return "" if value is None else format(value, COLUMNS[column].format)
+        return "" if value is None else format(value, MEASURES[column].format)
 
     beside = [
         {
             "Examples": examples,
-            "Measure": COLUMNS[column].title,
+            "Measure": MEASURES[column].title,
             "Paper": cell(variant(examples), column, "paper"),
             "Here": cell(variant(examples), column),
             "Here, surplus discarded": cell(variant(examples, is_cut=True), column),
@@ -133,7 +135,7 @@ def _text(data: dict[str, Any]) -> str:
         for column in IN_TABLES
     ]
     shortfall = [
-        {"Collecting": name} | {COLUMNS[column].title: cell(name, column) for column in IN_SHORTFALL}
+        {"Collecting": name} | {MEASURES[column].title: cell(name, column) for column in IN_SHORTFALL}
         for name in map(variant, (*EXAMPLES, MORE_EXAMPLES, None))
     ]
     program = "\n".join(f"    {clause}" for clause in data["clauses"])

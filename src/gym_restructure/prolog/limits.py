@@ -11,3 +11,7 @@ MAX_BYTES = 128 * 2**20
 
 class ProofError(ValueError):
     """A proof went past a limit, or met a goal that cannot be evaluated."""
+
+
+def too_many_answers(culprit: str) -> ProofError:
+    return ProofError(f"A proof of {culprit} has over {MAX_ANSWERS:,} answers.")

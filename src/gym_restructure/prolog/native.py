@@ -14,7 +14,7 @@ from gym_restructure.prolog import limits, steps
 from gym_restructure.prolog.arithmetic import COMPARISONS, FUNCTIONS, bounded, evaluate
 from gym_restructure.prolog.limits import ProofError
 from gym_restructure.prolog.program import FactIndex, Program, Row, indicator, picker
-from gym_restructure.prolog.steps import Registers, Step
+from gym_restructure.prolog.steps import ProofStep, Registers
 from gym_restructure.prolog.terms import (
     DISJUNCTIONS,
     Clause,
@@ -69,7 +69,7 @@ def compile_query(
     compiler = _Compiler(program)
     bindings: Bindings = {variable: compiler.register() for variable in inputs}
 
-    def finish(final: Bindings) -> Step:
+    def finish(final: Bindings) -> ProofStep:
         getters = [compiler.getter(compiler.resolve(variable, final)) for variable in outputs]
 
         def record(r: Registers) -> bool:
@@ -88,7 +88,7 @@ def compile_query(
         answers: list[Row] = []
         start([situation, answers, wanted, _FUEL_PER_CHECK, None, *values, *rest])
         if len(answers) > limits.MAX_ANSWERS:
-            raise ProofError(f"A proof of {indicator(goal)} has over {limits.MAX_ANSWERS:,} answers.")
+            raise limits.too_many_answers(indicator(goal))
         return answers
 
     return prove
@@ -122,7 +122,7 @@ class _Compiler:
             return Struct(term.functor, tuple([self.resolve(argument, bindings) for argument in term.args]))
         return self.resolve(bindings[term], bindings) if term in bindings else term
 
-    def getter(self, term: Term) -> Step:
+    def getter(self, term: Term) -> ProofStep:
         """A function that builds `term` from the registers."""
         if isinstance(term, Var):
             raise NeedsProlog
@@ -131,7 +131,7 @@ class _Compiler:
             return lambda r: Struct(functor, tuple([get(r) for get in getters]))
         return itemgetter((term if isinstance(term, _Register) else self.register(term)).slot)
 
-    def row_getter(self, terms: list[Term]) -> Step:
+    def row_getter(self, terms: list[Term]) -> ProofStep:
         if len(terms) > 1 and not any(isinstance(term, Struct) for term in terms):
             return itemgetter(*[(t if isinstance(t, _Register) else self.register(t)).slot for t in terms])
         getters = [self.getter(term) for term in terms]
@@ -140,7 +140,7 @@ class _Compiler:
             return lambda r: (only(r),)
         return lambda r: tuple([get(r) for get in getters])
 
-    def evaluator(self, term: Term) -> Step:
+    def evaluator(self, term: Term) -> ProofStep:
         if isinstance(term, Struct) and signature(term) in FUNCTIONS:
             function, parts = FUNCTIONS[signature(term)], [self.evaluator(argument) for argument in term.args]
             return lambda r: bounded(function(*[part(r) for part in parts]))
@@ -154,19 +154,19 @@ class _Compiler:
         return self.getter(evaluate(term))
 
     def conjunction(
-        self, pending: list[Pending], bindings: Bindings, finish: Callable[[Bindings], Step]
-    ) -> Step:
+        self, pending: list[Pending], bindings: Bindings, finish: Callable[[Bindings], ProofStep]
+    ) -> ProofStep:
         """Compile the goals of `pending`, the last one first, and then `finish`."""
-        tests: list[Step] = []
+        tests: list[ProofStep] = []
         return steps.guarded(tests, self._until_choice(list(pending), dict(bindings), finish, tests))
 
     def _until_choice(
         self,
         pending: list[Pending],
         bindings: Bindings,
-        finish: Callable[[Bindings], Step],
-        tests: list[Step],
-    ) -> Step:
+        finish: Callable[[Bindings], ProofStep],
+        tests: list[ProofStep],
+    ) -> ProofStep:
         """Add deterministic goals to `tests`, and return the step for everything from the first choice on."""
         while pending:
             goal, path = pending.pop()
@@ -192,8 +192,8 @@ class _Compiler:
         path: Callers,
         rest: list[Pending],
         bindings: Bindings,
-        finish: Callable[[Bindings], Step],
-    ) -> Step:
+        finish: Callable[[Bindings], ProofStep],
+    ) -> ProofStep:
         key = signature(goal)
         if key in DISJUNCTIONS:
             return steps.either(
@@ -227,10 +227,10 @@ class _Compiler:
         path: Callers,
         rest: list[Pending],
         bindings: Bindings,
-        finish: Callable[[Bindings], Step],
+        finish: Callable[[Bindings], ProofStep],
         stretch: range | None = None,
         with_own: bool = True,
-    ) -> Step:
+    ) -> ProofStep:
         """Loop over the facts that match `goal`: the background's, or a `stretch`, then the situation's."""
         (name, arity), args = signature(goal), arguments(goal)
         known = tuple(position for position, argument in enumerate(args) if is_ground(argument))
@@ -266,7 +266,7 @@ class _Compiler:
 
         return step
 
-    def _built_in(self, goal: Term, path: Callers, bindings: Bindings, tests: list[Step]) -> bool:
+    def _built_in(self, goal: Term, path: Callers, bindings: Bindings, tests: list[ProofStep]) -> bool:
         """Add the tests that `goal` amounts to. Return False if it can never hold."""
         name, args = signature(goal)[0], arguments(goal)
         if name in ("true", "fail", "false"):
@@ -294,7 +294,7 @@ class _Compiler:
             raise NeedsProlog
         return True
 
-    def _unify(self, left: Term, right: Term, bindings: Bindings, tests: list[Step]) -> bool:
+    def _unify(self, left: Term, right: Term, bindings: Bindings, tests: list[ProofStep]) -> bool:
         pairs = [(left, right)]
         while pairs:
             left, right = (self.resolve(side, bindings) for side in pairs.pop())

@@ -7,7 +7,7 @@ from gym_restructure.prolog.floats import marked
 from gym_restructure.prolog.limits import ProofError
 
 Registers = list[Any]
-Step = Callable[[Registers], Any]
+ProofStep = Callable[[Registers], Any]
 """Runs the rest of a proof, and returns True to end the search, or a `Cut` to end a part of it."""
 
 
@@ -31,7 +31,9 @@ def _not_evaluable(culprit: str, error: ArithmeticError) -> ProofError:
     return ProofError(f"A rule for {culprit} cannot be evaluated: {error}.")
 
 
-def comparison(compare: Callable[[Any, Any], bool], left: Step, right: Step, culprit: str) -> Step:
+def comparison(
+    compare: Callable[[Any, Any], bool], left: ProofStep, right: ProofStep, culprit: str
+) -> ProofStep:
     def test(r: Registers) -> bool:
         try:
             return compare(left(r), right(r))
@@ -41,7 +43,7 @@ def comparison(compare: Callable[[Any, Any], bool], left: Step, right: Step, cul
     return test
 
 
-def assignment(slot: int, compute: Step, culprit: str) -> Step:
+def assignment(slot: int, compute: ProofStep, culprit: str) -> ProofStep:
     def test(r: Registers) -> bool:
         try:
             r[slot] = marked(compute(r))
@@ -52,7 +54,7 @@ def assignment(slot: int, compute: Step, culprit: str) -> Step:
     return test
 
 
-def guarded(tests: list[Step], then: Step) -> Step:
+def guarded(tests: list[ProofStep], then: ProofStep) -> ProofStep:
     if not tests or then is fail:
         return then
     if len(tests) == 1 and then is succeed:
@@ -67,7 +69,7 @@ def guarded(tests: list[Step], then: Step) -> Step:
     return step
 
 
-def either(branches: list[Step]) -> Step:
+def either(branches: list[ProofStep]) -> ProofStep:
     branches = [branch for branch in branches if branch is not fail]
     if len(branches) < 2:
         return branches[0] if branches else fail
@@ -81,15 +83,15 @@ def either(branches: list[Step]) -> Step:
     return step
 
 
-def then_cut(then: Step, cut: Cut) -> Step:
+def then_cut(then: ProofStep, cut: Cut) -> ProofStep:
     return lambda r: then(r) or cut
 
 
-def equal(first: int, second: int) -> Step:
+def equal(first: int, second: int) -> ProofStep:
     return lambda r: r[first] == r[second]
 
 
-def take_apart(source: int, functor: str, target: slice) -> Step:
+def take_apart(source: int, functor: str, target: slice) -> ProofStep:
     """Test that a register holds a term with this functor, and copy its arguments to `target`."""
     arity = target.stop - target.start
 

@@ -204,4 +204,6 @@ class PrologQuery:
             line: [marked_row(arguments(answer)) for answer in Reader(line, "SWI-Prolog's answer")]
             for line in set(lines)
         }
+        if any(len(answers) > limits.MAX_ANSWERS for answers in parsed.values()):
+            raise limits.too_many_answers(self._asked)
         return [parsed[line] for line in lines]

@@ -48,7 +48,7 @@ PREFIX: dict[str, tuple[int, str]] = {
 
 
 class Var(NamedTuple):
-    """A variable. Each occurrence of `Var("_")` is a different one."""
+    """A variable, whose `name` starts with a capital or `_`. Each `Var("_")` is a different one."""
 
     name: str
 
@@ -57,7 +57,7 @@ class Var(NamedTuple):
 
 
 class Struct(NamedTuple):
-    """A compound term, such as `Struct("on", ("a", "b", "s"))`."""
+    """A compound term, a `functor` with its `args`, such as `Struct("on", ("a", "b", "s"))`."""
 
     functor: str
     args: tuple[Term, ...]
@@ -67,7 +67,7 @@ class Struct(NamedTuple):
 
 
 class Clause(NamedTuple):
-    """A rule, or with no body a fact. It prints as valid Prolog."""
+    """A rule: a `head`, and the goals of its `body`. With none it is a fact. It prints as valid Prolog."""
 
     head: Term
     body: tuple[Term, ...] = ()

@@ -72,7 +72,7 @@ class Theory:
         return bool(query.answer(values, situation, 1))
 
     def first_clause(self, goal: Term, facts: Iterable[Term] = ()) -> int | None:
-        """The index of the first clause that proves `goal` (-1 for the background), or None."""
+        """The index of the first clause that proves `goal` from `facts` (-1: the background), or None."""
         situation = index_facts(facts)
         query, values = self._prepare(goal, situation)
         return next((index for index, _ in query.answer(values, situation, 1)), None)

@@ -12,7 +12,6 @@ from gym_restructure.tabular.profit_sharing import (
 )
 from gym_restructure.tabular.q_learning import DEFAULT_LS, PAPER_LS, PAPER_Q, LSRule, QRule
 from gym_restructure.tabular.rules import LearningRule
-from gym_restructure.tabular.table import TERMINAL, Table
 
 __all__ = [
     "DEFAULT_LS",
@@ -20,12 +19,10 @@ __all__ = [
     "PAPER_LS",
     "PAPER_PROFIT_SHARING",
     "PAPER_Q",
-    "TERMINAL",
     "LSRule",
     "LearningRule",
     "MeanProfitSharingRule",
     "ProfitSharingRule",
     "QRule",
-    "Table",
     "TabularAgent",
 ]

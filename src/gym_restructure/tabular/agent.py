@@ -90,6 +90,7 @@ class TabularAgent:
         return self._driver.env if self._driver else None
 
     def reseed(self, seed: int | None) -> None:
+        """Start the random streams afresh from `seed`. With None they cannot be repeated."""
         self.seed = None if seed is None else check_count("seed", seed, least=0)
         # Each stream differs from the env's, which Gymnasium derives from the bare seed. `predict` has its
         # own, so that evaluating does not change what is learned.
@@ -104,7 +105,7 @@ class TabularAgent:
         return int(np.random.SeedSequence([self.seed, 3, self.num_timesteps]).generate_state(1)[0])
 
     def configure(self, **settings: Any) -> "TabularAgent":
-        """Change settings of the rule. Setting `epsilon` restarts its schedule."""
+        """Change `settings`, which are fields of the rule. Setting `epsilon` restarts its schedule."""
         learner = self.learner
         learner.rule = configured(learner.rule, **settings)
         if "epsilon" in settings:
@@ -115,7 +116,7 @@ class TabularAgent:
         return self
 
     def set_env(self, env: gym.Env[Any, Any], force_reset: bool = True) -> "TabularAgent":
-        """Learn on another env from now on. Pass `force_reset=False` if it stands where the last did."""
+        """Learn on `env` from now on. Pass `force_reset=False` if it stands where the last one did."""
         if not isinstance(env, gym.Env):
             raise TypeError(f"env is a {type(env).__name__}: expected a single Gymnasium env.")
         self.check_spaces(env)
@@ -126,6 +127,7 @@ class TabularAgent:
         return self
 
     def check_spaces(self, env: Any) -> None:
+        """Refuse an `env` whose spaces are not the agent's."""
         for name in ("observation_space", "action_space"):
             if getattr(self, name) != getattr(env, name):
                 raise ValueError(
@@ -134,10 +136,10 @@ class TabularAgent:
 
     def copy(self, seed: int | None = None) -> "TabularAgent":
         """Return an independent agent without an env. A `seed` gives it random streams of its own."""
-        twin = deepcopy(self)
+        copied = deepcopy(self)
         if seed is not None:
-            twin.reseed(seed)
-        return twin
+            copied.reseed(seed)
+        return copied
 
     def learn(
         self,
@@ -233,20 +235,20 @@ class TabularAgent:
         )
 
     def values(self, observation: Any) -> NDArray[np.float64]:
-        """Return each action's Q-value, or its weight under profit sharing."""
+        """Return each action's Q-value at an `observation`, or its weight under profit sharing."""
         return np.array(self._excerpt(observation).value) / self._scale(of_values=True)
 
     def visits(self, observation: Any) -> NDArray[np.float64]:
-        """Return how often each action has been updated, less what has been forgotten."""
+        """Return how often each action was updated at an `observation`, less what has been forgotten."""
         return np.array(self._excerpt(observation).visits) / self._scale(of_values=False)
 
     def counts(self, observation: Any) -> NDArray[np.float64]:
-        """Return LS-Q's C-table: for each action, its counts as the greedy action and as another."""
+        """Return LS-Q's C-table at an `observation`: each action's counts as the greedy one and not."""
         excerpt = self._excerpt(observation)
         return 1.0 + np.column_stack([excerpt.extra, np.subtract(excerpt.visits, excerpt.extra)])
 
     def preferences(self, observation: Any) -> NDArray[np.float64]:
-        """Return the numbers by which actions are ranked, such as LS values. Illegal actions get -inf."""
+        """Return the numbers that rank the actions at an `observation`. Illegal ones get -inf."""
         learner = self.learner
         table, row = learner.table, learner.find_row(learner.keys.of(observation))
         if row == MISSING:

@@ -11,8 +11,8 @@ from gym_restructure.core.policies import mask_reader
 from gym_restructure.tabular.columns import forward
 from gym_restructure.tabular.jit import compile_for
 from gym_restructure.tabular.learner import EpisodeStatistics, Learner
-from gym_restructure.tabular.loop import NO_ACTION, UNASKED, UNTRUSTED, Routes, run_loop
-from gym_restructure.tabular.stack import NO_LIMIT, NotCompilable, Stack, observation_from_key
+from gym_restructure.tabular.loop import NO_ACTION, UNASKED, UNTRUSTED, GateTable, run_loop
+from gym_restructure.tabular.stack import NO_LIMIT, NotCompilable, WrapperStack, observation_from_key
 from gym_restructure.tabular.toy_text import ToyText
 from gym_restructure.tabular.trace import LENGTH, ROW
 
@@ -81,7 +81,7 @@ class Driver:
                 # Something else has used the env, as an EvalCallback on the training env does.
                 self._step(min(steps_left, WORTH_LOADING), 1)
 
-    def _stack(self, steps: int, compiled: bool | None) -> Stack | None:
+    def _stack(self, steps: int, compiled: bool | None) -> WrapperStack | None:
         """Return the env taken apart, if about that many steps are to be compiled."""
         if compiled is None:
             loop = type(self.learner.rule), type(self.env.unwrapped)
@@ -91,7 +91,7 @@ class Driver:
         elif not compiled:
             return None
         try:
-            stack = Stack(self.env, self._toy_text)
+            stack = WrapperStack(self.env, self._toy_text)
             old = stack.gate and stack.gate.old_policy
             if getattr(getattr(old, "core", old), "learner", None) is self.learner:
                 raise NotCompilable("the gate's old policy is the one that is learning")
@@ -120,16 +120,18 @@ class Driver:
                 observe(0, action, reward, observation, read_mask(), info)
         self._observation = observation
 
-    def _run_compiled(self, stack: Stack, max_steps: int, max_episodes: int) -> None:
+    def _run_compiled(self, stack: WrapperStack, max_steps: int, max_episodes: int) -> None:
         learner, gate = self.learner, stack.gate
         if gate is not None and (asked := (gate.router, gate.router.old_training_steps)) != self._asked:
             self._asked, self._trusted = asked, np.empty(0, np.int32)
         size = min(max_steps, max_episodes)
         statistics = EpisodeStatistics(np.empty(size), np.empty(size, np.int64), np.empty(size, np.int8))
-        routes = Routes(
+        gate_table = GateTable(
             gate is not None, self._trusted, np.empty(0, bool), np.empty(learner.table.n_actions, "q")
         )
-        loop = compile_for(run_loop, learner.rule, learner.table, learner.traces[0], stack.dynamics, routes)
+        loop = compile_for(
+            run_loop, learner.rule, learner.table, learner.traces[0], stack.dynamics, gate_table
+        )
         dynamics, time_limit = forward(stack.dynamics), stack.time_limit()
         first_episode = learner.n_episodes - learner.schedule_start
         steps, episodes, action, reward, must_ask = 0, 0, NO_ACTION, 0.0, False
@@ -137,15 +139,15 @@ class Driver:
             if must_ask:
                 row, trusted = self._ask_gate(stack)
             learner.table, learner.traces[0] = learner.table.with_room(), learner.traces[0].with_room()
-            routes = self._fit(routes)
+            gate_table = self._fit(gate_table)
             if must_ask:
-                routes.trusted[row] = trusted
+                gate_table.trusted[row] = trusted
             new_steps, new_episodes, must_ask, action, reward = loop(
                 learner.rule,
                 forward(learner.table),
                 forward(learner.traces[0]),
                 dynamics,
-                routes,
+                gate_table,
                 statistics.part(episodes, size),
                 learner.rng,
                 stack.base.np_random,
@@ -162,7 +164,7 @@ class Driver:
         stack.catch_up(steps, statistics, learner.traces[0])
         self._observation = None
 
-    def _ask_gate(self, stack: Stack) -> tuple[int, int]:
+    def _ask_gate(self, stack: WrapperStack) -> tuple[int, int]:
         """Return the current state's row, and the old policy's action if the gate trusts it there."""
         stack.write_dynamics()
         observation, mask = stack.observation(), mask_reader(stack.base)()
@@ -173,12 +175,12 @@ class Driver:
             self.learner.keys.of(observation), mask
         ), UNTRUSTED if trusted is None else trusted
 
-    def _fit(self, routes: Routes) -> Routes:
-        """Give `routes` a place for every row that the table has room for."""
+    def _fit(self, gate_table: GateTable) -> GateTable:
+        """Give `gate_table` a place for every row that the table has room for."""
         capacity = len(self.learner.table.first)
-        if routes.gated and len(self._trusted) < capacity:
+        if gate_table.gated and len(self._trusted) < capacity:
             self._trusted = np.append(
                 self._trusted, np.full(capacity - len(self._trusted), UNASKED, np.int32)
             )
-        checked = routes.checked if len(routes.checked) == capacity else np.zeros(capacity, bool)
-        return routes._replace(trusted=self._trusted, checked=checked)
+        checked = gate_table.checked if len(gate_table.checked) == capacity else np.zeros(capacity, bool)
+        return gate_table._replace(trusted=self._trusted, checked=checked)

@@ -14,10 +14,6 @@ from pathlib import Path
 from types import FunctionType
 from typing import Any
 
-from gym_restructure.tabular.columns import shared
-
-__all__ = ["compile_exactly", "compile_for", "shared"]
-
 
 def compile_for(function: Callable[..., Any], *arguments: Any) -> Callable[..., Any]:
     """Compile `function` for NamedTuples of the classes of `arguments`. Call it with `shared` ones."""
@@ -48,24 +44,24 @@ def _tuple_classes(values: tuple[Any, ...]) -> Iterator[type]:
 def _compile(function: FunctionType, classes: tuple[type, ...]) -> Callable[..., Any]:
     import numba
 
-    from gym_restructure.tabular.bridge import OPTIONS
+    from gym_restructure.tabular.numba_extensions import OPTIONS
 
     reached = _reachable(function, classes)
     # A name of its own gives each version of the sources its own cache files.
-    twin = FunctionType(
+    renamed = FunctionType(
         function.__code__, function.__globals__, None, function.__defaults__, function.__closure__
     )
     try:
-        twin.__qualname__ = f"{function.__name__}_{_digest(reached, classes)}"
-        return numba.njit(cache=True, **OPTIONS)(twin)
+        renamed.__qualname__ = f"{function.__name__}_{_digest(reached, classes)}"
+        return numba.njit(cache=True, **OPTIONS)(renamed)
     except (OSError, RuntimeError):
         # There is no source file to key on, as in a notebook, or no folder to write to.
-        return numba.njit(**OPTIONS)(twin)
+        return numba.njit(**OPTIONS)(renamed)
 
 
 def _reachable(function: FunctionType, classes: tuple[type, ...]) -> list[FunctionType]:
     """List the functions and methods that `function` may call, and make each known to numba."""
-    from gym_restructure.tabular.bridge import bridge_function, bridge_method
+    from gym_restructure.tabular.numba_extensions import register_function, register_method
 
     reached = [function]
     for caller in reached:
@@ -73,11 +69,11 @@ def _reachable(function: FunctionType, classes: tuple[type, ...]) -> list[Functi
             callees = []
             for kind in classes:
                 if inspect.isfunction(method := getattr(kind, name, None)):
-                    bridge_method(name, method)
+                    register_method(name, method)
                     callees.append(method)
             named = caller.__globals__.get(name)
             if inspect.isfunction(named) and _package(named) in (_package(caller), _package(compile_for)):
-                bridge_function(named)
+                register_function(named)
                 callees.append(named)
             elif named is not None and hasattr(named, "py_func"):
                 callees.append(named.py_func)
@@ -91,7 +87,7 @@ def _package(function: Callable[..., Any]) -> str:
 
 def _digest(functions: list[FunctionType], classes: tuple[type, ...]) -> str:
     files = {function.__code__.co_filename for function in functions} | {
-        str(Path(__file__).with_name("bridge.py"))
+        str(Path(__file__).with_name("numba_extensions.py"))
     }
     files |= {getattr(sys.modules[kind.__module__], "__file__", "<unknown>") for kind in classes}
     # numba freezes the globals that a function reads, and they may have been imported from yet another file.

@@ -10,7 +10,7 @@ from gym_restructure.tabular.rules import LearningRule, learn_step
 from gym_restructure.tabular.table import MISSING, TERMINAL, Table
 from gym_restructure.tabular.trace import LENGTH, ROW, Trace
 
-# What `Routes.trusted` holds where it does not hold the old policy's action.
+# What `GateTable.trusted` holds where it does not hold the old policy's action.
 UNASKED, UNTRUSTED = -2, -1
 NO_ACTION = -1
 
@@ -39,7 +39,7 @@ class Dynamics(Protocol):
         """Return `info["is_success"]` at an episode's end, or -1 if the env does not give it."""
 
 
-class Routes(NamedTuple):
+class GateTable(NamedTuple):
     """Who acts in each row, and among which actions. A gate is only data here."""
 
     gated: bool
@@ -76,7 +76,7 @@ def run_loop(
     table: Table,
     trace: Trace,
     dynamics: Dynamics,
-    routes: Routes,
+    gate_table: GateTable,
     statistics: EpisodeStatistics,
     rng: np.random.Generator,
     env_rng: np.random.Generator,
@@ -98,13 +98,15 @@ def run_loop(
         if ended:
             row = TERMINAL if terminated else table.find_row(dynamics.observation)
         else:
-            row = routes.visit(table, dynamics)
+            row = gate_table.visit(table, dynamics)
             if row == MISSING:
                 return steps, episodes, True, action, reward
         if action == NO_ACTION:
             trace.position[ROW] = row
         else:
-            learn_step(rule, table, trace, action, reward, row, not routes.is_trusted(trace.position[ROW]))
+            learn_step(
+                rule, table, trace, action, reward, row, not gate_table.is_trusted(trace.position[ROW])
+            )
         if ended:
             rule.end_episode(table, trace)
             statistics.returns[episodes] = trace.total_reward[0]

@@ -65,7 +65,7 @@ def _offers(layer: Any, method: str) -> bool:
     return kind is not None and _is_unaltered(layer, kind)
 
 
-class Stack:
+class WrapperStack:
     """An env taken apart into its dynamics and the wrappers whose effects are known."""
 
     def __init__(self, env: gym.Env[Any, Any], toy_text: ToyText) -> None:

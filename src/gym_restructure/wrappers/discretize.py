@@ -27,6 +27,11 @@ class DiscretizeObservation(gym.ObservationWrapper[Any, Any, Any], gym.utils.Rec
         bins: The number of equal bins; or, for each component, that number or its inner edges.
         low: Where the equal bins start, for all components or for each. By default, the space's bound.
         high: Where they end.
+
+    Example:
+        >>> env = DiscretizeObservation(gym.make("CartPole-v1"), bins=[1, 1, [-0.05, 0.05], [0]])
+        >>> env.observation([0, 0, 0.1, -1]).tolist()
+        [0, 0, 2, 0]
     """
 
     def __init__(

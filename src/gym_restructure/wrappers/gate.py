@@ -14,12 +14,12 @@ from gym_restructure.core.policies import Mask, check_spaces
 from gym_restructure.core.spaces import check_discrete_action
 from gym_restructure.descriptions import Description, Features
 from gym_restructure.failure import FailurePredicate
-from gym_restructure.failure.routing import Failure, Route, Router
+from gym_restructure.failure.routing import FailureLike, GateDecision, Router
 from gym_restructure.io.archive import PathLike
 from gym_restructure.loading import load_policy
 from gym_restructure.wrappers.recording import live, recorded
 
-Step = tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]
+StepResult = tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]
 _MASKABLE = spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary
 
 
@@ -30,6 +30,7 @@ class PreconditionGateWrapper(gym.Wrapper[Any, Any, Any, Any], RecordConstructor
     "new", and the `executed_action`. Evaluate and deploy the trained agent as a `GatedPolicy`.
 
     Args:
+        env: The changed env.
         old_policy: Anything with SB3's `predict`, a callable `obs -> action`, or a path for `load_policy`.
         failure: The result of `learn_failure`, a callable `obs -> bool`, Prolog text, or the path of either.
         skip_trusted: After each step, let the old policy play on until `failure` holds or the episode ends.
@@ -39,13 +40,20 @@ class PreconditionGateWrapper(gym.Wrapper[Any, Any, Any, Any], RecordConstructor
 
     Attributes:
         real_steps: All the steps that the env has taken behind this gate.
+
+    Example:
+        >>> lake = gym.make("FrozenLake-v1", is_slippery=False)
+        >>> env = PreconditionGateWrapper(lake, lambda cell: 2, "fail(S) :- obs(S,2).")
+        >>> _ = env.reset()
+        >>> [env.step(1)[4]["controller"] for _ in range(3)]
+        ['old', 'old', 'new']
     """
 
     def __init__(
         self,
         env: gym.Env[Any, Any],
         old_policy: Any,
-        failure: Failure | PathLike,
+        failure: FailureLike | PathLike,
         *,
         skip_trusted: bool = False,
         features: Description | Features | None = None,
@@ -71,7 +79,7 @@ class PreconditionGateWrapper(gym.Wrapper[Any, Any, Any, Any], RecordConstructor
         self._observation: Any = None
         self._old_state: Any = None
         self._has_ended = False
-        self._route: Route | None = None
+        self._decision: GateDecision | None = None
         is_path = isinstance(old_policy, str | os.PathLike)
         old_policy = load_policy(old_policy, algo) if is_path else live(old_policy)
         try:
@@ -80,7 +88,7 @@ class PreconditionGateWrapper(gym.Wrapper[Any, Any, Any, Any], RecordConstructor
             env.reset()  # Some envs, such as highway-env's after `configure`, update their spaces only now.
         self._fit_spaces(old_policy, live(failure))
 
-    def _fit_spaces(self, old_policy: Any, failure: Failure | PathLike) -> None:
+    def _fit_spaces(self, old_policy: Any, failure: FailureLike | PathLike) -> None:
         self.router = self._router(old_policy, failure)
         self._spaces = self.observation_space, self.action_space
         space = self.action_space
@@ -91,19 +99,21 @@ class PreconditionGateWrapper(gym.Wrapper[Any, Any, Any, Any], RecordConstructor
         return self.router.old.policy
 
     @property
-    def failure(self) -> Failure:
+    def failure(self) -> FailureLike:
         return self.router.failure
 
-    def set_failure(self, failure: Failure | PathLike) -> None:
-        """Change the predicate from the next step on. In a VecEnv, call this through `env_method`."""
+    def set_failure(self, failure: FailureLike | PathLike) -> None:
+        """Gate by `failure` from the next step on. In a VecEnv, call this through `env_method`."""
         router = self._router(self.old_policy, failure)
-        if self._route is not None:
+        if self._decision is not None:
             # The old policy is not asked twice about one step, since it may be counting them.
-            self._route = self._route._replace(fails=router.fails(self._observation, self._route.old_action))
+            self._decision = self._decision._replace(
+                fails=router.fails(self._observation, self._decision.old_action)
+            )
         router.old.is_recurrent = self.router.old.is_recurrent
         self.router = router
 
-    def _router(self, old_policy: Any, failure: Failure | PathLike) -> Router:
+    def _router(self, old_policy: Any, failure: FailureLike | PathLike) -> Router:
         if isinstance(failure, str | os.PathLike):
             failure = FailurePredicate.read(failure, old_policy, self.env, self._features)
         return Router(old_policy, failure, self.observation_space, self.action_space)
@@ -115,25 +125,25 @@ class PreconditionGateWrapper(gym.Wrapper[Any, Any, Any, Any], RecordConstructor
         self._observation, info = self.env.reset(seed=seed, options=options)
         if self._spaces != (self.observation_space, self.action_space):
             self._fit_spaces(self.old_policy, self.failure)
-        self._old_state, self._route, self._has_ended = self.router.start(), None, False
+        self._old_state, self._decision, self._has_ended = self.router.start(), None, False
         self._look()
         return self._observation, info
 
-    def _look(self) -> Route:
+    def _look(self) -> GateDecision:
         """Work out who acts in the present state."""
         if self._observation is None:
             raise gym.error.ResetNeeded("Call reset() before step() or action_masks().")
         mask = self._env_masks() if self._env_masks and self.router.old.takes_masks else None
-        self._route = self.router.route(self._observation, mask, self._old_state)
-        return self._route
+        self._decision = self.router.decide(self._observation, mask, self._old_state)
+        return self._decision
 
-    def step(self, action: Any) -> Step:
+    def step(self, action: Any) -> StepResult:
         if self._choices:
             action = check_discrete_action(action, *self._choices)
         return self._step_and_skip(action) if self.skip_trusted else self._step(action)
 
-    def _step(self, action: Any) -> Step:
-        fails, old_action, old_state = self._route or self._look()
+    def _step(self, action: Any) -> StepResult:
+        fails, old_action, old_state = self._decision or self._look()
         executed = action = action if fails else old_action
         if not self._choices:
             # Neither the env nor the caller may reach the remembered action.
@@ -142,7 +152,7 @@ class PreconditionGateWrapper(gym.Wrapper[Any, Any, Any, Any], RecordConstructor
         self.real_steps += 1
         # Under `Autoreset`, the step after an episode's end begins the next one.
         old_state = self.router.start() if self._has_ended else old_state
-        self._observation, self._old_state, self._route = observation, old_state, None
+        self._observation, self._old_state, self._decision = observation, old_state, None
         self._has_ended = terminated or truncated
         if not self._has_ended:
             self._look()
@@ -154,10 +164,10 @@ class PreconditionGateWrapper(gym.Wrapper[Any, Any, Any, Any], RecordConstructor
         space = self.action_space
         return deepcopy(action) if space.shape is None else np.array(action, dtype=space.dtype)
 
-    def _step_and_skip(self, action: Any) -> Step:
+    def _step_and_skip(self, action: Any) -> StepResult:
         observation, reward, terminated, truncated, first = self._step(action)
         total, steps, info = float(reward), 1, first
-        while self._route is not None and not self._route.fails:
+        while self._decision is not None and not self._decision.fails:
             if steps >= MAX_EPISODE_STEPS:
                 raise ValueError(
                     f"The old policy played {steps:,} steps and the episode has not ended: give the env a "
@@ -180,21 +190,21 @@ class PreconditionGateWrapper(gym.Wrapper[Any, Any, Any, Any], RecordConstructor
         """Mark the old policy's action alone where it is trusted, and the env's legal actions elsewhere."""
         if not isinstance(self.action_space, _MASKABLE):
             raise TypeError(f"The actions of {self.action_space} cannot be masked: only discrete ones can.")
-        route = self._route or self._look()
-        if route.fails and self._env_masks:
+        decision = self._decision or self._look()
+        if decision.fails and self._env_masks:
             return np.array(self._env_masks(), dtype=bool)
         if self._choices:
-            size, allowed = self._choices[0], route.old_action - self._choices[1]
+            size, allowed = self._choices[0], decision.old_action - self._choices[1]
         else:
             # sb3-contrib lays the choices of all the action's parts end to end.
-            space, chosen = self.action_space, np.ravel(route.old_action)
+            space, chosen = self.action_space, np.ravel(decision.old_action)
             counts = np.ravel(getattr(space, "nvec", np.full(len(chosen), 2)))
             size, allowed = (
                 counts.sum(),
                 counts.cumsum() - counts + chosen - np.ravel(getattr(space, "start", 0)),
             )
         mask = np.zeros(size, dtype=bool)
-        mask[slice(None) if route.fails else allowed] = True
+        mask[slice(None) if decision.fails else allowed] = True
         return mask
 
     # The tabular agents' compiled loop takes the gate as a table, through these three.
@@ -206,11 +216,11 @@ class PreconditionGateWrapper(gym.Wrapper[Any, Any, Any, Any], RecordConstructor
         return self._observation is not None and not self.skip_trusted and self.router.is_a_table
 
     def trusted_action(self, observation: Any, mask: Mask | None) -> Any:
-        """Return the old policy's action where it is trusted, and None where the agent acts."""
-        route = self.router.route(observation, mask)
-        return None if route.fails else route.old_action
+        """Return the old action for an `observation` and its `mask`, or None where the agent acts."""
+        decision = self.router.decide(observation, mask)
+        return None if decision.fails else decision.old_action
 
     def resume(self, observation: Any, steps: int) -> None:
         """Catch up after the env was moved `steps` steps, to `observation`, past this wrapper."""
-        self._observation, self._route = observation, None
+        self._observation, self._decision = observation, None
         self.real_steps += steps

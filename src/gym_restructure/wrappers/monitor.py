@@ -93,7 +93,7 @@ class ChangeMonitor(gym.Wrapper[Any, Any, Any, Any], RecordConstructorArgs):
         broken_success: float | None = None,
         expected_return: float | None = None,
     ) -> None:
-        """Lower the alarm and watch afresh, as after a repair. Arguments replace the constructor's."""
+        """Lower the alarm and watch afresh. Any arguments, as `ChangeMonitor` takes them, replace its own."""
         if expected_success is None:
             expected_success = self.expected_success
             broken_success = self.broken_success if broken_success is None else broken_success

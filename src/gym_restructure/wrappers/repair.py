@@ -51,13 +51,18 @@ class RepairWrapper(gym.Wrapper[Any, Any, Any, Any], RecordConstructorArgs):
         self._has_masks = env.has_wrapper_attr("action_masks")
         self._observation: Any = None
         self._states: list[Any] = []
+        self._has_ended = False
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Any, dict[str, Any]]:
         observation, info = self.env.reset(seed=seed, options=options)
-        self._states = [([None], [None])] * len(self._layers)
+        self._forget()
+        self._has_ended = False
         return self._show(observation), info
+
+    def _forget(self) -> None:
+        self._states = [([None], [None])] * len(self._layers)
 
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
         if not self._states:
@@ -68,6 +73,9 @@ class RepairWrapper(gym.Wrapper[Any, Any, Any, Any], RecordConstructorArgs):
         action = int(action) if isinstance(self.action_space, spaces.Discrete) else action
         # An env may clip its action in place.
         observation, reward, terminated, truncated, info = self.env.step(copy(action))
+        if self._has_ended:  # Under `Autoreset`, the step after an episode's end begins the next one.
+            self._forget()
+        self._has_ended = terminated or truncated
         return self._show(observation), reward, terminated, truncated, {**info, "executed_action": action}
 
     def _show(self, observation: Any) -> Any:

@@ -280,7 +280,7 @@ def run_script(folder, source):
     return result.stdout
 
 
-def test_without_pybullet_it_runs_on_the_twin_and_names_the_extra(tmp_path):
+def test_without_pybullet_it_runs_on_numba_and_names_the_extra(tmp_path):
     source = """
 import sys
 sys.modules["pybullet"] = None

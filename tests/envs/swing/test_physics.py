@@ -76,12 +76,14 @@ def test_follows_the_recorded_trajectory(engine):
 @settings(max_examples=40)
 @given(robots, states, st.lists(st.integers(0, 2), min_size=1, max_size=5))
 def test_the_engines_agree_at_each_step(robot, start, actions):
-    twin, bullet = GiantSwingEnv("numba", **robot), GiantSwingEnv("pybullet", **robot)
+    compiled, bullet = GiantSwingEnv("numba", **robot), GiantSwingEnv("pybullet", **robot)
     bullet.reset(options={"state": start})
     for action in actions:
-        twin.reset(options={"state": bullet.state})  # the motion is chaotic, so rounding errors would grow
-        assert twin.step(action)[1] == pytest.approx(bullet.step(action)[1], abs=1e-9)
-        assert twin.state == pytest.approx(bullet.state, abs=1e-9)
+        compiled.reset(
+            options={"state": bullet.state}
+        )  # the motion is chaotic, so rounding errors would grow
+        assert compiled.step(action)[1] == pytest.approx(bullet.step(action)[1], abs=1e-9)
+        assert compiled.state == pytest.approx(bullet.state, abs=1e-9)
     bullet.close()
 
 

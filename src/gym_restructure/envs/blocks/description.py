@@ -21,7 +21,7 @@ _MODES = """\
 
 
 def blocks_description(n_blocks: int = 4) -> Description:
-    """Describe states by `ontable`, `on` and `clear`, and actions by `stack` and `putdown`."""
+    """Describe `n_blocks`: states by `ontable`, `on` and `clear`, actions by `stack` and `putdown`."""
     names = block_names(n_blocks)
     return Description(
         state=partial(_state_facts, names),

@@ -122,7 +122,7 @@ def towers(below: Sequence[int]) -> list[list[int]]:
 
 
 def all_states(n_blocks: int) -> Iterator[tuple[int, ...]]:
-    """Yield every state as an observation, the goal included: 73 for 4 blocks, 4,051 for 6, 394,353 for 8."""
+    """Yield every state of `n_blocks` as an observation, the goal included: 73 for 4 and 4,051 for 6."""
     table = len(block_names(n_blocks))
 
     def extend(below: tuple[int, ...]) -> Iterator[tuple[int, ...]]:

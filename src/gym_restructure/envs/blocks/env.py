@@ -35,6 +35,12 @@ class BlocksWorldEnv(gym.Env[Observation, Any]):
         no_on_to_on: The paper's change: a block that lies on another may only be moved to the table.
         max_steps: Episodes are truncated after this many steps. By default, 3n - 2.
         render_mode: `"ansi"`, `"rgb_array"` or `"human"`.
+
+    Example:
+        >>> env = gym.make("BlocksWorld-v0", n_blocks=2)
+        >>> _ = env.reset(options={"state": [2, 2]})
+        >>> env.step(1)[1:3]  # Stack a on b.
+        (10.0, True)
     """
 
     metadata = {"render_modes": ["ansi", "rgb_array", "human"], "render_fps": 2}  # noqa: RUF012
@@ -76,7 +82,7 @@ class BlocksWorldEnv(gym.Env[Observation, Any]):
         return self._world.no_on_to_on
 
     def set_rule(self, no_on_to_on: bool) -> None:
-        """Switch the rule from the next step on. Resets and copies keep it, but `spec` does not follow."""
+        """Switch `no_on_to_on` from the next step on. Resets and copies keep it, but `spec` does not."""
         if not isinstance(no_on_to_on, bool | np.bool_):
             raise ValueError(f"no_on_to_on={no_on_to_on!r} is not allowed: expected True or False.")
         self._world = self._world._replace(no_on_to_on=bool(no_on_to_on))

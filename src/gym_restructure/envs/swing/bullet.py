@@ -9,7 +9,7 @@ from typing import Any
 
 import pybullet
 
-from gym_restructure.envs.swing.dynamics import Outcome, judge
+from gym_restructure.envs.swing.dynamics import Measurement, measure
 from gym_restructure.envs.swing.physics import Array
 from gym_restructure.envs.swing.robot import SUBSTEP_SECONDS, SUBSTEPS, Robot
 from gym_restructure.envs.swing.task import hip_target
@@ -66,7 +66,7 @@ class BulletEngine:
             pybullet.resetSimulation(physicsClientId=world.client)
             world.body = _load(robot, world.client)
 
-    def step(self, state: Array, action: int, robot: Array, bins: Array) -> Outcome:
+    def step(self, state: Array, action: int, robot: Array, bins: Array) -> Measurement:
         if self._world is None:
             self._world = _World(self._robot)
         body, client = self._world.body, self._world.client
@@ -88,7 +88,7 @@ class BulletEngine:
             pybullet.stepSimulation(client)
         (bar, bar_speed, *_), (hip, hip_speed, *_) = pybullet.getJointStates(body, JOINTS, client)
         state[:4] = bar, hip, bar_speed, hip_speed
-        cell, reward, turns, success = judge(state, robot, bins)
+        cell, reward, turns, success = measure(state, robot, bins)
         return int(cell), float(reward), float(turns), bool(success)
 
     def close(self) -> None:

@@ -17,12 +17,12 @@ STATE_SIZE = 6
 
 START_SPEED = 3.0  # rad/s: the most that the bar turns at in a random start
 
-Outcome = tuple[int, float, float, bool]
+Measurement = tuple[int, float, float, bool]
 """The discrete state, the reward, the net turns so far, and whether they have ever reached one."""
 
 
-def judge(state: Array, robot: Array, bins: Array) -> Outcome:
-    """Judge the state that either engine has just reached."""
+def measure(state: Array, robot: Array, bins: Array) -> Measurement:
+    """Read off the state that either engine has just reached."""
     bar, hip = state[BAR], state[HIP]
     turns = (bar - state[START]) / math.tau
     if abs(turns) >= 1:
@@ -32,9 +32,9 @@ def judge(state: Array, robot: Array, bins: Array) -> Outcome:
     return discretise(bar, hip, state[BAR_SPEED], bins), reward, turns, state[HAS_TURNED] == 1
 
 
-def twin_step(state: Array, action: int, robot: Array, bins: Array) -> Outcome:
+def numba_step(state: Array, action: int, robot: Array, bins: Array) -> Measurement:
     advance(state, hip_target(action, state[HIP]), robot)
-    return judge(state, robot, bins)
+    return measure(state, robot, bins)
 
 
 class Swing(NamedTuple):
@@ -62,7 +62,7 @@ class Swing(NamedTuple):
         self.start_at(bar, hip, bar_speed, 0.0)
 
     def step(self, action: int, rng: np.random.Generator) -> tuple[float, bool, bool]:
-        self.observation[0], reward, _, success = twin_step(self.state, action, self.robot, self.bins)
+        self.observation[0], reward, _, success = numba_step(self.state, action, self.robot, self.bins)
         return reward, success and self.terminate_on_success, False
 
     def legal_actions(self, out: NDArray[np.int64]) -> int:

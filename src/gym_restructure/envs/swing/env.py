@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from gym_restructure.core.spaces import check_discrete_action
 from gym_restructure.envs.swing import task
-from gym_restructure.envs.swing.dynamics import STATE_SIZE, Outcome, Swing
+from gym_restructure.envs.swing.dynamics import STATE_SIZE, Measurement, Swing
 from gym_restructure.envs.swing.physics import Array, pack_robot
 from gym_restructure.envs.swing.robot import STEP_SECONDS, TOP_SPEED, Robot, State
 from gym_restructure.envs.window import Window
@@ -21,7 +21,7 @@ from gym_restructure.envs.window import Window
 class Engine(Protocol):
     def set_robot(self, robot: Robot) -> None: ...
 
-    def step(self, state: Array, action: int, robot: Array, bins: Array) -> Outcome: ...
+    def step(self, state: Array, action: int, robot: Array, bins: Array) -> Measurement: ...
 
     def close(self) -> None: ...
 
@@ -37,7 +37,7 @@ class GiantSwingEnv(gym.Env[Any, Any]):
     reached a full turn, either way, at any step of the episode.
 
     Args:
-        engine: "pybullet", its much faster twin "numba", or "auto" for pybullet if it is installed.
+        engine: "pybullet", the much faster "numba", or "auto" for pybullet if it is installed.
         observation: "discrete" numbers the bins of bar angle, bar speed and hip angle in row-major order.
             "continuous" gives bar angle, hip angle (both wrapped to ±π), bar speed and hip speed.
         random_start: Start at any bar angle, any hip angle in the servo's range and a bar speed within
@@ -100,7 +100,7 @@ class GiantSwingEnv(gym.Env[Any, Any]):
         return State(*self._swing.state[:4].tolist())
 
     def set_robot(self, **parameters: float) -> None:
-        """Change some of the robot's parameters from the next step on, leaving its motion as it is.
+        """Change some of the robot's `parameters` from the next step on, leaving its motion as it is.
 
         The change outlasts resets and goes with copies. `env.spec` keeps the constructor's values.
         """
@@ -109,7 +109,7 @@ class GiantSwingEnv(gym.Env[Any, Any]):
         self._engine.set_robot(self._robot)
 
     def features(self, observation: Any) -> dict[str, float]:
-        """Name the parts of an observation, for readable rules: pass this method as `features=`."""
+        """Name the parts of an `observation`, for readable rules: pass this method as `features=`."""
         if self._continuous:
             return dict(zip(State._fields, map(float, observation), strict=True))
         bins = np.unravel_index(observation, task.bin_counts(self._swing.bins))
@@ -179,7 +179,7 @@ def has_pybullet() -> bool:
 
 def _make_engine(name: str, robot: Robot) -> Engine:
     if name == "numba":
-        from gym_restructure.envs.swing.twin import NumbaEngine
+        from gym_restructure.envs.swing.numba_engine import NumbaEngine
 
         return NumbaEngine()
     if not has_pybullet():

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 STEP_SECONDS = 0.2  # one action, as in the paper (section 3)
 SUBSTEPS = 48
 SUBSTEP_SECONDS = 1 / 240
-TOP_SPEED = 100.0  # rad/s: Bullet holds every joint to this, so the twin does too
+TOP_SPEED = 100.0  # rad/s: Bullet holds every joint to this, so the numba engine does too
 
 
 class State(NamedTuple):

@@ -1,6 +1,6 @@
 """Actions, reward and discretisation (Uragami et al., sections 2.2 and 3).
 
-They are plain functions, so the pybullet engine runs the very code that the twin compiles.
+They are plain functions, so the pybullet engine runs the very code that numba compiles.
 """
 
 import math

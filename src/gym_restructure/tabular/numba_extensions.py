@@ -25,14 +25,14 @@ OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy"}
 
 
 @cache
-def bridge_function(function: FunctionType) -> None:
+def register_function(function: FunctionType) -> None:
     register_jitable(**OPTIONS, forceinline=True, no_cfunc_wrapper=True)(function)
 
 
 @cache
-def bridge_method(name: str, method: FunctionType) -> None:
+def register_method(name: str, method: FunctionType) -> None:
     """Do what `overload_method` does, which cannot tell one class of NamedTuple from another."""
-    bridge_function(method)
+    register_function(method)
 
     def as_function(typing_context: Any, arguments: Any) -> tuple[Any, Any]:
         function = typing_context.resolve_value_type(method)
