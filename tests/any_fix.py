@@ -227,7 +227,9 @@ def fixes(draw, describer, names, observations, stock, depth=0):
         return Table({digest(key(each)): int(rng.integers(outputs)) for each in observations[::2]})
     if kind == "residual":
         read = tuple(name for name, each in describer.state_features.kinds.items() if each != "label")
-        return Residual(read, 0.6 * rng.standard_normal((outputs, len(read) + actions.width + 1)))
+        inputs, units = len(read) + actions.width + 1, draw(st.sampled_from([0, 3]))
+        hidden = rng.standard_normal((units, inputs)) if units else None
+        return Residual(read, 0.6 * rng.standard_normal((outputs, units + inputs)), hidden)
     if kind == "predictor":
         delay, width = draw(st.integers(1, 3)), len(components.names)
         sizes = [width + delay * outputs, *[4] * draw(st.integers(0, 1)), width]

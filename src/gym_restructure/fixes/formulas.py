@@ -72,6 +72,11 @@ def linear(features: Array, action: Array, weights: Array) -> Array:
     return np.concatenate([features, action], axis=-1) @ weights[:, :-1].T + weights[:, -1]
 
 
+def with_hidden_units(features: Array, action: Array, weights: Array) -> Array:
+    """Append to the features the tanh of each output of `linear`."""
+    return np.concatenate([features, np.tanh(linear(features, action, weights))], axis=-1)
+
+
 def overrule(scores: Array, old_index: Array, legal: Array | None) -> Array:
     """The index of the legal choice with the best score, where the old choice gets 1 more."""
     scores = scores + one_hot(old_index, scores.shape[-1])

@@ -220,6 +220,8 @@ class Target(ABC):
             names = list(self.describer.state_features.kinds)
             places = np.array([names.index(name) for name in residual.names], dtype=int)
             features = self.call("features", formulas.pick, self.numbers(observation), places)
+        if residual.hidden is not None:
+            features = self.call("features", formulas.with_hidden_units, features, action, residual.hidden)
         outputs = self.call("outputs", formulas.linear, features, action, residual.weights)
         if self.describer.actions.is_continuous:
             return self.clipped(self.call("action", np.add, action, outputs))
