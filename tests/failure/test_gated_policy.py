@@ -18,6 +18,7 @@ from gym_restructure.envs.blocks import all_states
 from gym_restructure.io.archive import Archive, open_archive, write_archive
 from gym_restructure.io.fingerprint import Fingerprint
 from gym_restructure.io.networks import NETWORK
+from gym_restructure.prolog import limits
 from gym_restructure.tabular import QRule, TabularAgent
 
 DATA = Path(__file__).parents[1] / "data"
@@ -247,3 +248,12 @@ def test_a_file_with_any_field_damaged_opens_or_gives_a_value_error(tmp_path_fac
     write_archive(path, archive._replace(data=holder["data"]))
     with suppress(ValueError):
         assert "fail(" in str(gr.load(path, builder).failure)
+
+
+def test_an_endless_proof_in_a_file_is_an_error(tmp_path, monkeypatch):
+    monkeypatch.setattr(limits, "MAX_SECONDS", 0.1)
+    with open_archive(DATA / "failure-predicate.zip") as archive:
+        archive.data["rules"] = [["fail(S) :- " + "clear(_,S), " * 40 + "on(X,X,S).", 1, 1]]
+    write_archive(tmp_path / "endless.zip", archive)
+    with pytest.raises(ValueError, match="A proof of fail/1 did not end"):
+        gr.load(tmp_path / "endless.zip", builder)
