@@ -2,28 +2,22 @@
 
 import doctest
 import importlib
+from pathlib import Path
 
 import pytest
 
+import gym_restructure
+
+SOURCE = Path(gym_restructure.__file__).parent
 MODULES = [
-    "experiments.benchmark.case",
-    "experiments.comparing",
-    "experiments.scenario",
-    "experiments.scenarios.catalogue",
-    "failure.learning",
-    "failure.predicate",
-    "ilp.learner",
-    "ilp.modes",
-    "prolog.parser",
-    "prolog.theory",
-    "repairing.driver",
-    "repairing.session",
-    "tabular.agent",
-    "wrappers.monitor",
+    ".".join(path.relative_to(SOURCE).with_suffix("").parts).removesuffix(".__init__")
+    for path in sorted(SOURCE.rglob("*.py"))
+    if b">>> " in path.read_bytes()
 ]
 
 
 @pytest.mark.parametrize("name", MODULES)
-def test_examples_hold(name):
+def test_examples_hold(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     failed, attempted = doctest.testmod(importlib.import_module(f"gym_restructure.{name}"))
     assert attempted > failed == 0

@@ -29,16 +29,26 @@ def load(
     success: Success | None = None,
     forbid: Forbid | None = None,
     env_before: gym.Env[Any, Any] | None = None,
+    scheduler: str | None = None,
 ) -> Any:
     """Open a saved repair, session, `GatedPolicy`, `FailurePredicate` or tabular agent. No code is run.
 
     Args:
+        path: The file. Without a suffix it gets `.zip`.
         old_policy: The policy that it was made for. Any other is refused.
         features: The same `features` as it was learned with, if they were your own.
         new_policy: A `GatedPolicy`'s new policy, if `save` warned that it could not store it.
         success: A session's test of success, if it had one.
         forbid: The `forbid` of a repair or a session that had one.
         env_before: A session's simulator, if it had one.
+        scheduler: The address of a Dask scheduler, on whose workers a session is to play its twin.
+
+    Example:
+        >>> import gym_restructure as gr
+        >>> lake, right = gym.make("FrozenLake-v1", desc=["SH", "FG"], is_slippery=False), lambda obs: 2
+        >>> gr.repair(right, lake, seed=0).policy.save("fix.zip")
+        >>> load("fix.zip", right).predict(0)[0]
+        1
     """
     for policy in (old_policy, new_policy):
         if policy is not None:
@@ -52,9 +62,11 @@ def load(
             case "PatchedPolicy":
                 return PatchedPolicy.from_archive(archive, old_policy, features, forbid)
             case "RepairSession":
-                from gym_restructure.repairing.resuming import resume
+                from gym_restructure.repairing.resuming import open_session
 
-                return resume(archive, path, old_policy, features, success, forbid, env_before)
+                return open_session(
+                    archive, path, old_policy, features, success, forbid, env_before, scheduler
+                )
         return open_policy(archive)
 
 
@@ -79,8 +91,12 @@ def load_policy(
         frame_stack: How many frames `VecFrameStack` joined in training, if no `config.yml` tells.
 
     Example:
-        >>> policy = load_policy("rl-trained-agents/ppo/Hopper-v3_1")  # doctest: +SKIP
-        >>> action, state = policy.predict(observation, state)  # doctest: +SKIP
+        >>> from stable_baselines3 import PPO
+        >>> PPO("MlpPolicy", "Pendulum-v1").save("model.zip")
+        >>> policy = load_policy("model.zip")
+        >>> action, state = policy.predict([1.0, 0.0, 0.0])
+        >>> policy.algorithm, action.shape
+        ('ppo', (1,))
     """
     if algo is not None and str(algo).lower() not in ALGORITHMS:
         raise ValueError(f"algo={algo!r} is not allowed: expected one of {', '.join(ALGORITHMS)}.")

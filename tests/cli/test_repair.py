@@ -150,6 +150,15 @@ def test_a_signal_ends_the_command_and_loses_one_episode_at_most(robot, capfd, m
     assert result["env_steps"] == Path("steps").stat().st_size - lost
 
 
+def test_a_run_that_used_its_budget_keeps_its_session_and_goes_on(robot, capfd):
+    arguments = ["--env", "robot.py:Corridor", "--policy", "robot.py:walk", "--budget"]
+    first = run(capfd, *arguments, "20")[1]
+    assert (first["env_steps"], first["session"]) == (20, "repair.session.zip")
+    assert "only be raised" in run(capfd, *arguments, "10", "--resume", first["session"])[1]["error"]
+    second = run(capfd, *arguments, "5000", "--resume", first["session"])[1]
+    assert (second["status"], second["budget"], "session" in second) == ("repaired", 5000, False)
+
+
 def test_a_finished_or_mistaken_run_leaves_no_session_behind(robot, capfd):
     arguments = ["--env", "robot.py:Corridor", "--policy"]
     assert run(capfd, *arguments, "robot.py:walk")[0] == 0

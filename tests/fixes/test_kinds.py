@@ -2,6 +2,7 @@
 
 from copy import deepcopy
 
+import gymnasium as gym
 import numpy as np
 import pytest
 from any_fix import ACTIONS, OBSERVATIONS, Controller, network
@@ -279,3 +280,26 @@ def test_edited_rules_keep_the_rest_of_the_fix_and_the_limits():
     assert play(policy.with_rules(policy.to_prolog().replace("(1,1)", "(2,9)")), [0, 0])[0] == pytest.approx(
         [4, 5]
     )
+
+
+@pytest.mark.parametrize(
+    ("env", "exception", "change"),
+    [
+        ("FrozenLake-v1", "instead(S,0) :- obs(S,4), old_action(S,0).", "instead(S,1) :- old_action(S,0)."),
+        ("FrozenLake-v1", "instead(S,A) :- obs(S,4), old_action(S,A).", "instead(S,0) :- obs(S,0)."),
+        (
+            "Pendulum-v1",
+            "instead(S,action(U)) :- old_action_0(S,U), U > 1.",
+            "instead(S,action(U)) :- obs_0(S,U).",
+        ),
+        (
+            "BlocksWorld-v0",
+            "instead(S,stack(X,a)) :- stack(X,a,S).",
+            "instead(S,stack(Y,X)) :- stack(X,Y,S).",
+        ),
+    ],
+)
+def test_an_exception_says_that_it_keeps_the_old_action(env, exception, change):
+    first, second = rules(f"{exception} {change}").statements(Describer.for_env(gym.make(env)))
+    assert first.words.endswith(": keep the old action.")
+    assert second.words.endswith(" instead.")

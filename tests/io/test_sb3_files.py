@@ -244,6 +244,30 @@ def test_a_normalised_model_never_runs_without_its_statistics(tmp_path, algorith
     assert_plays_as(gr.load_policy(tmp_path, statistics=tmp_path / "statistics.bin"), model, gym.make(env))
 
 
+def test_an_off_policy_model_is_told_from_a_raw_one_where_no_bound_or_type_shows_it(tmp_path):
+    class Drift(gym.Env):
+        observation_space, action_space = gym.spaces.Box(-9, 9, (2,)), gym.spaces.Discrete(2)
+
+        def reset(self, *, seed=None, options=None):
+            super().reset(seed=seed)
+            self.place = self.np_random.uniform(2, 4, 2).astype(np.float32)
+            return self.place, {}
+
+        def step(self, action):
+            self.place = self.place + np.float32(0.02 * action - 0.01)
+            return self.place, float(action), self.np_random.random() < 0.05, False, {}
+
+    settings = {"policy_kwargs": SMALL, "buffer_size": 999, "seed": 0}
+    raw = DQN("MlpPolicy", make_vec_env(Drift, seed=0), **settings).learn(300)
+    assert saved(raw, tmp_path).preprocessing == []
+    assert Actor(DQN.load(tmp_path / "model"), raw.action_space)(np.float32([3, 3])) in (0, 1)
+    model = DQN("MlpPolicy", VecNormalize(make_vec_env(Drift, seed=0)), **settings).learn(300)
+    with pytest.raises(ValueError, match=r"suggest.*statistics are missing"):
+        saved(model, tmp_path)
+    with pytest.raises(ValueError, match="lacks its statistics"):
+        Actor(DQN.load(tmp_path / "model"), model.action_space)
+
+
 def test_each_model_in_a_folder_gets_its_own_statistics(tmp_path):
     models = {}
     for seed, name in enumerate(("first", "second", "lost")):

@@ -120,20 +120,123 @@ def test_what_was_code_must_be_the_same_again(tmp_path):
         gr.resume(gr.load(path, walk, forbid=never), Rail())
 
 
-def test_a_search_that_takes_another_turn_keeps_the_cost_and_all_later_work(tmp_path):
-    session, env = begin("twin")
-    env = Counted(env)
-    work(session, env, 8)
-    session._setup.settings.seed += 1  # As if another release drew other numbers.
+def saved_by_another_release(session, path):
+    """Save it as if it had been begun with other random numbers, and had stored no step of the twin's."""
+    session._setup.settings.seed += 1
     session._journal.events = [event for event in session._journal.events if "step" not in event]
-    session.save(path := tmp_path / "session.zip")
-    session = reopen("twin", path)
-    assert session.steps == env.steps
-    result = work(session, env)
+    session.save(path)
+
+
+@pytest.mark.parametrize(("world", "episodes"), [("twin", 25), ("corrections", 40)])
+def test_a_search_that_takes_another_turn_keeps_the_cost_and_the_evidence(tmp_path, world, episodes):
+    session, env = begin(world)
+    env, path = Counted(env), tmp_path / "session.zip"
+    before = work(session, env, episodes)
+    assert before.after.episodes > 10
+    for _ in range(2):
+        saved_by_another_release(session, path)
+        session = reopen(world, path)
+        after = session.result()
+        for name in ("explanations", "before", "after", "env_steps", "resets", "failed_episodes"):
+            assert getattr(after, name) == getattr(before, name), name
+        before = work(session, env, 2)
+    result, unbroken = work(session, env), work(*begin(world))
     assert (result.status, result.env_steps) == ("repaired", env.steps)
+    assert result.after.episodes == unbroken.after.episodes
     assert "another turn" in result.notes[0]
     session.save(path)
-    assert gist(reopen("twin", path).result()) == gist(result)
+    assert gist(reopen(world, path).result()) == gist(result)
+
+
+def test_a_refused_fix_stays_refused_when_the_search_takes_another_turn(tmp_path):
+    session, env = begin("corrections")
+    fix = work(session, env, 40).policy.fix
+    assert session.ask().purpose == "Verifying a fix"
+    session.refuse()
+    saved_by_another_release(session, tmp_path / "session")
+    assert work(reopen("corrections", tmp_path / "session"), env).policy.fix != fix
+
+
+def test_a_session_opens_with_settings_that_this_release_lacks(tmp_path):
+    session, env = begin("corrections")
+    work(session, env, 3)
+    session._setup.settings.proposers = ["divination", "corrections"]
+    session.save(tmp_path / "session")
+    assert work(reopen("corrections", tmp_path / "session"), env).status == "repaired"
+
+
+def test_the_episodes_of_a_session_can_be_read_without_its_policy(tmp_path):
+    session, env = begin("corrections")
+    session.save(tmp_path / "session.zip", keep_saving=True)
+    told = []
+    for _ in range(5):
+        told.append(run(session.ask(), env))
+        session.tell(told[-1])
+    for read, episode in zip(gr.read_episodes(tmp_path / "session.zip", env), told, strict=True):
+        assert np.array_equal(read.observations, episode.observations)
+        assert (read.rewards, read.truncated) == (list(episode.rewards), episode.truncated)
+
+
+@pytest.mark.parametrize(
+    ("world", "name", "low"),
+    [
+        ("corrections", "budget", 25),
+        ("corrections", "budget", 405),
+        ("corrections", "max_failures", 2),
+        ("corrections", "max_resets", 7),
+        ("corrections", "time_limit", 1e-4),
+        ("exploring", "budget", 200),
+        ("twin", "budget", 100),
+    ],
+)
+def test_a_session_at_its_limit_goes_on_under_a_higher_one(tmp_path, world, name, low):
+    session, env = begin(world, **{name: low})
+    env = Counted(env)
+    assert work(session, env).status != "repaired"
+    session.save(tmp_path / "ended")
+    session = reopen(world, tmp_path / "ended")
+    assert session.ask() is None
+    session.extend(**{name: 3000})
+    work(session, env, 3)
+    session.save(tmp_path / "extended")
+    result = work(session, env)
+    assert (result.status, result.env_steps) == ("repaired", env.steps)
+    assert gist(work(reopen(world, tmp_path / "extended"), env)) == gist(result)
+
+
+def test_an_episode_that_the_budget_cut_counts_against_the_test_when_the_session_goes_on():
+    def episodes_to_verify(budget):
+        session, env = begin("corrections", budget)
+        work(session, env)
+        session.extend(3000)
+        return work(session, env).after.episodes
+
+    unbroken = work(*begin("corrections"))
+    whole = unbroken.env_steps - 250  # Amid the test. Episodes take ten steps.
+    assert episodes_to_verify(whole + 5) > episodes_to_verify(whole) == unbroken.after.episodes
+
+
+def test_limits_can_only_be_raised():
+    session, _ = begin("corrections", 100)
+    for limits, message in [
+        ({"budget": 99}, "it is 100"),
+        ({"max_resets": 9}, "no limit"),
+        ({"budget": "x"}, "budget="),
+    ]:
+        with pytest.raises((TypeError, ValueError), match=message):
+            session.extend(**limits)
+    assert session.result().budget == 100
+
+
+def test_a_scheduler_can_be_given_on_resuming(tmp_path):
+    begin("twin")[0].save(tmp_path / "session")
+    assert reopen("twin", tmp_path / "session", scheduler="mine")._dispatcher.log.scheduler == "mine"
+
+
+def test_an_unknown_argument_is_named():
+    for call in (lambda: begin("corrections", max_fails=1), lambda: gr.repair(walk, Corridor(), max_fails=1)):
+        with pytest.raises(TypeError, match=r"no argument 'max_fails'.*max_failures"):
+            call()
 
 
 def test_a_checkpoint_holds_each_episode_and_survives_a_torn_line(tmp_path):
@@ -144,7 +247,7 @@ def test_a_checkpoint_holds_each_episode_and_survives_a_torn_line(tmp_path):
         before = session.steps
         work(session, env, 1)
         assert reopen("exploring", path).steps == session.steps
-    tail.write_bytes(tail.read_bytes()[:-20])
+    tail.write_bytes(tail.read_bytes().rpartition(b'"told"')[0])
     assert reopen("exploring", path).steps == before
     assert gist(work(reopen("exploring", path), env)) == gist(work(session, env))
     with pytest.raises(ValueError, match="not the old policy"):
@@ -159,6 +262,9 @@ def test_a_checkpoint_overwrites_no_unfinished_session_and_no_other_file(tmp_pat
     for taken in (path, notes):
         with pytest.raises(FileExistsError, match="choose another name"):
             gr.repair(stacker, blocks(), seed=0, checkpoint=taken)
+    gr.repair(stacker, blocks(), budget=30, seed=0, checkpoint=(ran_out := tmp_path / "short.zip"))
+    with pytest.raises(FileExistsError, match="extend"):
+        gr.repair(stacker, blocks(), seed=0, checkpoint=ran_out)
     assert (gr.load(path, stacker).steps, notes.read_text()) == (50, "mine")
     assert gr.resume(gr.load(path, stacker), blocks(), checkpoint=path).status == "repaired"
     assert gr.repair(stacker, blocks(), seed=0, checkpoint=path).status == "repaired"

@@ -161,3 +161,13 @@ def test_a_model_in_its_own_vec_env_acts_as_in_training_on_true_rewards(wrap):
 def test_statistics_that_the_policy_lacks_are_refused():
     with pytest.raises(ValueError, match="Pass the env beneath it"):
         gr.repair(centre, VecNormalize(DummyVecEnv([Rail])))
+
+
+def test_a_vector_goes_on_under_a_higher_budget(tmp_path):
+    envs = gym.vector.SyncVectorEnv([blocks] * 3)
+    assert gr.repair(stacker, envs, 200, seed=0, checkpoint=tmp_path / "session").status != "repaired"
+    session = gr.load(tmp_path / "session", stacker)
+    session.extend(5000)
+    result = gr.resume(session, envs, checkpoint=tmp_path / "session")
+    assert result.status == "repaired"
+    assert gr.load(tmp_path / "session", stacker).result().after == result.after

@@ -52,7 +52,9 @@ def repair(
     max_resets: Annotated[int | None, typer.Option(help="Stop at this many resets.")] = None,
     time_limit: Annotated[float | None, typer.Option(help="Stop after this many seconds.")] = None,
     seed: Annotated[int | None, typer.Option(help="Makes the result repeatable.  [default: 0]")] = None,
-    resume: Annotated[Path | None, typer.Option(help="Go on with a stopped run's session file.")] = None,
+    resume: Annotated[
+        Path | None, typer.Option(help="Go on with a session file. Its limits may be raised.")
+    ] = None,
     out: Annotated[
         Path | None,
         typer.Option(help="Where to save the repair.  [default: repair.zip, or repair-2.zip, ...]"),
@@ -70,6 +72,7 @@ def repair(
     from gym_restructure.experiments.references import References
     from gym_restructure.fixes.export import check_export_path
     from gym_restructure.io.archive import check_writable
+    from gym_restructure.io.journal import holds_other_work
 
     if success and min_return is not None:
         raise ValueError("Give either --success or --min-return, not both.")
@@ -131,7 +134,10 @@ def repair(
     # The result is printed even if a file cannot be written.
     try:
         files |= _save(result, saved, out is not None)
-        if resume is None:
+        if holds_other_work(checkpoint):
+            files["session"] = checkpoint
+            typer.echo(f"To go on, raise the limit that ended it, and add: --resume {checkpoint}", err=True)
+        elif resume is None:
             _discard(checkpoint)
         if report is not None and make_env is not None:
             from gym_restructure.experiments import report_repair
@@ -157,29 +163,32 @@ def _refuse_a_repair(policy: str) -> None:
 
 
 def _reopened(path: Path, old_policy: Any, env: Any, code: dict[str, Any], settings: dict[str, Any]) -> Any:
-    """Load a session. It keeps the settings that it was begun with, so others are refused, not ignored."""
+    """Load a session. Its limits may be raised. Other changes to its settings are refused, not ignored."""
     from gym_restructure import load
     from gym_restructure.descriptions import offered_description
     from gym_restructure.io.archive import open_archive
-    from gym_restructure.repairing.journal import KIND
+    from gym_restructure.io.journal import KIND
+    from gym_restructure.repairing.settings import LIMITS
 
     with open_archive(path, KIND) as archive:
         saved = {**archive.data["settings"], **archive.data["limits"]}
         has_features = archive.data["describer"]["features"] != "components"
     for name, value in settings.items():
-        if value != saved[name]:
+        if value != saved[name] and (name not in LIMITS or saved[name] is None):
             option = f"--{name.replace('_', '-')}"
             begun = f"without {option}" if saved[name] is None else f"with {option} {saved[name]}"
             raise ValueError(f"{path} was begun {begun}, which --resume cannot change.")
     if has_features and code["features"] is None:
         code = {**code, "features": offered_description(env)}
-    return load(path, old_policy, **code)
+    session = load(path, old_policy, **code)
+    session.extend(**{name: settings[name] for name in LIMITS if name in settings})
+    return session
 
 
 @contextmanager
 def _keeping_the_work(checkpoint: Path, saved: Path, is_new: bool) -> Iterator[None]:
     """After an error or Ctrl-C, save the best fix so far and say how to go on."""
-    from gym_restructure.repairing.journal import holds_other_work
+    from gym_restructure.io.journal import holds_other_work
 
     try:
         yield
@@ -207,7 +216,7 @@ def _text(result: Any, files: dict[str, Path]) -> str:
 
 
 def _discard(checkpoint: Path) -> None:
-    from gym_restructure.repairing.journal import tail_of
+    from gym_restructure.io.journal import tail_of
 
     for path in (checkpoint, tail_of(checkpoint)):
         path.unlink(missing_ok=True)

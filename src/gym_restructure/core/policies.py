@@ -329,9 +329,3 @@ def _stacked(space: Space[Any], observations: Sequence[Any]) -> Any:
         return np.asarray(observations)
     empty: Any = create_empty_array(space, len(observations))
     return concatenate(space, observations, empty)
-
-
-def act_from(actor: Actor, state: Any, observation: Any, mask: Mask | None) -> tuple[Any, Any]:
-    """Return an actor's action and next state, so that one actor can serve many episodes at once."""
-    actor.state = state
-    return actor(observation, mask), actor.state

@@ -6,6 +6,7 @@ both. Memories are never changed in place, so an episode can be continued twice 
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -145,6 +146,11 @@ class FrameStack:
 
 Step = TimeFeature | Normalize | FrameStack
 
+_ONE_STEP = 0.1
+"""One step changes most numbers of an observation by less than this share of their size."""
+_EVEN_SCALES = 10
+"""Adam's estimates of normalised inputs' mean squares lie within this factor of each other."""
+
 
 def raw_space(space: Space[Any], steps: Sequence[Step]) -> Space[Any]:
     """The env's observation space, given the network's."""
@@ -193,6 +199,43 @@ def shows_normalisation(model: Any, space: Space[Any]) -> bool | None:
         else [(space, seen, original)]
     )
     return any(_is_rescaled(*part) for part in parts) or None
+
+
+def seems_normalised(model: Any, squares: Sequence[Array]) -> bool:
+    """For an off-policy model that `shows_normalisation` leaves open: whether nothing speaks for raw inputs.
+
+    To run it without its statistics is the worse mistake, so doubt counts as normalised.
+
+    Args:
+        model: Its `vars`.
+        squares: Adam's mean squared gradient for each of the actor's parameters.
+    """
+    seen, original = model.get("_last_obs"), model.get("_last_original_obs")
+    if seen is None or original is None or _are_a_step_apart(all_numbers(seen), all_numbers(original)):
+        return False
+    # A first-layer weight's gradient is its input times the bias's, so the ratio of Adam's mean squares
+    # estimates each input's. Raw inputs differ in scale, though a few normalised ones may be constant.
+    for weight, bias in pairwise(squares):
+        if weight.ndim == 2 and bias.shape == weight.shape[:1]:
+            scales = np.sort(weight.sum(axis=0))
+            return bool(scales[-1] < _EVEN_SCALES * scales[len(scales) // 8])
+    return False
+
+
+def _are_a_step_apart(seen: Array, original: Array) -> bool:
+    """Under VecNormalize the two are one observation. Without it they are alike, unless the env was reset."""
+    if seen.shape != original.shape or not (is_used := (seen != 0) | (original != 0)).any():
+        return True
+    seen, original = seen[is_used], original[is_used]
+    # Normalising leaves no value as it was, and gives no whole number short of its clip.
+    is_raw = (seen == original) | ((seen % 1 == 0) & (np.abs(seen) < 5))
+    changes = np.abs(seen - original) / (np.abs(seen) + np.abs(original))
+    return bool(is_raw.mean() >= 0.25 or np.median(changes) < _ONE_STEP)
+
+
+def all_numbers(batch: Any) -> Array:
+    parts = [batch[name] for name in sorted(batch)] if isinstance(batch, dict) else [batch]
+    return np.concatenate([np.ravel(part) for part in parts], dtype=np.float64)
 
 
 def _is_rescaled(space: Space[Any], seen: Array, original: Array) -> bool:

@@ -13,6 +13,7 @@ from gym_restructure.core.preprocessing import (
     Normalize,
     Step,
     raw_space,
+    seems_normalised,
     shows_normalisation,
     steps_of,
 )
@@ -120,11 +121,22 @@ class LiveModel(TrainedPolicy):
         self._forget_network()
         is_normalised = any(isinstance(step, Normalize) for step in self.preprocessing)
         has_run_here = self._env is not None and vars(model).get("_last_obs") is not None
-        if not (is_normalised or has_run_here) and shows_normalisation(vars(model), model.observation_space):
+        if not (is_normalised or has_run_here) and self._lacks_statistics():
             raise ValueError(
-                f"This {type(model).__name__} was trained under VecNormalize, and lacks its statistics. "
-                "Open it with gym_restructure.load_policy(path), or load it with env=VecNormalize.load(...)."
+                f"This {type(model).__name__} seems to have been trained under VecNormalize, and lacks its "
+                "statistics. Open it with gym_restructure.load_policy(path), or load it with env= the env "
+                "that it was trained in."
             )
+
+    def _lacks_statistics(self) -> bool:
+        own = vars(self.model)
+        if (is_shown := shows_normalisation(own, self.model.observation_space)) is not None:
+            return is_shown
+        optimizer = getattr(getattr(self._network, "actor", self._network), "optimizer", None)
+        states = optimizer.state_dict()["state"].values() if optimizer else ()
+        return seems_normalised(
+            own, [each["exp_avg_sq"].cpu().numpy() for each in states if "exp_avg_sq" in each]
+        )
 
     @property
     def _network(self) -> Any:

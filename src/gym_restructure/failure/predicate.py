@@ -9,7 +9,7 @@ from gymnasium import Space
 
 from gym_restructure.core.episodes import kept_observation
 from gym_restructure.core.features import STATE
-from gym_restructure.core.policies import Actor, Mask, act_from, check_spaces
+from gym_restructure.core.policies import Actor, Mask, check_spaces
 from gym_restructure.core.situations import Describer
 from gym_restructure.core.words import body_in_words, readable
 from gym_restructure.descriptions import Description, Features
@@ -108,7 +108,7 @@ class FailurePredicate:
 
     def __call__(self, observation: Any, action_masks: Mask | None = None) -> bool:
         """Apply the rules to an `observation`, asking the old policy. A maskable one needs `action_masks`."""
-        return self.holds(observation, act_from(self._old, None, observation, action_masks)[0])
+        return self.holds(observation, self._old.act_from(None, observation, action_masks)[0])
 
     def holds(self, observation: Any, old_action: Any) -> bool:
         """Apply the rules to an `observation` and the `old_action` there, without asking the policy."""

@@ -1,6 +1,8 @@
 """What every kind of fix has in common: it stands between the env and the old policy."""
 
+import base64
 import hashlib
+import io
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -13,6 +15,7 @@ from numpy.typing import NDArray
 
 from gym_restructure.core.situations import Describer
 from gym_restructure.fixes.wording import Phrase
+from gym_restructure.io.archive import Archive, open_archive, pack_arrays, unpack_arrays, write_archive
 
 Memories = Sequence[Any]
 """What a fix remembers of each episode. An entry is None at the episode's start, or if nothing is kept."""
@@ -112,6 +115,17 @@ class Fix(ABC):
         if data["kind"] not in Fix._kinds:
             raise ValueError(f"Unknown kind of fix {data['kind']!r}.")
         return Fix._kinds[data["kind"]].from_data(data)
+
+    def to_text(self) -> str:
+        """The fix as a saved repair holds it, in Base64, to fit in a line of a journal."""
+        file, arrays = io.BytesIO(), dict[str, Any]()
+        write_archive(file, Archive("Fix", pack_arrays(self.to_json(), arrays), arrays))
+        return base64.b64encode(file.getvalue()).decode()
+
+    @staticmethod
+    def from_text(text: str) -> "Fix":
+        with open_archive(io.BytesIO(base64.b64decode(text)), "Fix") as archive:
+            return Fix.from_json(unpack_arrays(archive.data, archive.arrays))
 
     @cached_property
     def key(self) -> str:

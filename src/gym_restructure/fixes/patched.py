@@ -165,7 +165,10 @@ class PatchedPolicy(FixedPolicy):
                 An earlier export is replaced, and no other file.
 
         Example:
-            >>> result.policy.export("fix.py")  # doctest: +SKIP
+            >>> policy = PatchedPolicy.from_prolog("instead(S,1).", lambda obs: 2, gym.make("FrozenLake-v1"))
+            >>> import runpy
+            >>> runpy.run_path(policy.export("fix.py"))["Repaired"](lambda obs: 2)(0)
+            1
         """
         from gym_restructure.fixes.export import export
 

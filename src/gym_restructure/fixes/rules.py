@@ -52,7 +52,8 @@ class Rules(Fix):
 
     Attributes:
         clauses: Rules for `instead(Situation, Action)`, and any that they call.
-        learner: What acts for a rule whose action is `learner`.
+        learner: What acts for a rule whose action is `learner`. Only files of format 1 have one, and they may
+            mix such rules with others in an order that no chain of other fixes can give.
     """
 
     clauses: tuple[Clause, ...] = ()

@@ -52,9 +52,23 @@ def rule_phrases(clauses: Sequence[Clause], describer: Describer) -> list[Phrase
         head, when = clause_in_words(clause, describer)
         action = head.args[1]
         does = "let the linear learner act" if action == LEARNER else f"take {_action_in_words(action)}"
-        phrases.append(Phrase(f"{does} instead", when, str(clause), rank))
+        does = "keep the old action" if _is_exception(clause, describer) else f"{does} instead"
+        phrases.append(Phrase(does, when, str(clause), rank))
         rank += 1
     return phrases
+
+
+def _is_exception(clause: Clause, describer: Describer) -> bool:
+    """Whether a rule gives the very action that its body reads, and so only keeps later rules away."""
+    situation, action = clause.head.args
+    name, parts = (action.functor, action.args) if isinstance(action, Struct) else (action, (action,))
+    if name in describer.action_predicates:
+        return Struct(str(name), (*(parts if isinstance(action, Struct) else ()), situation)) in clause.body
+    features = list(describer.action_features.kinds)
+    return len(features) == len(parts) and all(
+        Struct(feature, (situation, part)) in clause.body
+        for feature, part in zip(features, parts, strict=True)
+    )
 
 
 def clause_in_words(clause: Clause, describer: Describer) -> tuple[Struct, tuple[str, ...]]:

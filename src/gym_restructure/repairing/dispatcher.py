@@ -1,35 +1,36 @@
 """Between the race and the env: hands out requests within the limits, and takes their episodes in.
 
-Each change of state is an event of the journal, and `replay` goes through the same events again.
+Each change of state is an event of the journal, and `replaying` goes through the same events again.
 """
 
+import hashlib
 import math
-import time
 import zlib
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from gym_restructure.core.checking import checked_episode
 from gym_restructure.core.episodes import Episode
 from gym_restructure.core.policies import Actor, detached, policy_name
+from gym_restructure.fixes.fix import Fix, HoldsCodeError
+from gym_restructure.io.journal import Event, Journal
 from gym_restructure.repairing import constants
-from gym_restructure.repairing.journal import Event, Journal
+from gym_restructure.repairing.candidates import Candidate
 from gym_restructure.repairing.log import Trial
-from gym_restructure.repairing.protocol import Play
+from gym_restructure.repairing.protocol import Play, Proposal
 from gym_restructure.repairing.race import Race
 from gym_restructure.repairing.requests import Call, EpisodePolicy, Request
 from gym_restructure.repairing.settings import Setup
 
 OUT_OF_STEPS, OUT_OF_TIME = "The budget ran out.", "The time limit was reached."
-STRAYED = "On resuming, the search took another turn. The episodes saved after that only guide it."
+BEGAN_AGAIN = "On resuming, the search took another turn, so it began again. Every episode still counts."
 
 
 @dataclass(eq=False)
-class _Pending:
+class Pending:
     """A request, and its trial once it is told. A spare one only keeps an env busy."""
 
     number: int
@@ -48,21 +49,27 @@ class Dispatcher:
     """The state of a session.
 
     Attributes:
+        settings: Those that it was begun with, and any limits raised since.
         ending: Why the session is over. It is empty if the goal was shown, and None until then.
         is_torn: Whether an exception has left a change half made. The journal is still whole.
     """
 
     def __init__(self, setup: Setup, race: Race, journal: Journal) -> None:
         self.setup, self.race, self.log, self.journal = setup, race, race.log, journal
+        self.settings = setup.settings
         self.ending: str | None = None
         self.is_torn = False
         self._overridden = 0
         self._program = race.run()
         self._wanted: deque[Play] = deque()
-        self._pending: deque[_Pending] = deque()
+        self._pending: deque[Pending] = deque()
         self._trials: list[Trial] | None = None
         self._calls: list[tuple[int, Call | None]] = []
         self._asked = self._refusals_in_a_row = 0
+        self._unjudged: deque[Pending] = deque()
+        self._searches_again = False
+        self._stored = {event["candidate"]: event for event in journal.events if "candidate" in event}
+        self._adopted: dict[str | None, Candidate] = {}
 
     @contextmanager
     def _changing(self) -> Iterator[None]:
@@ -82,7 +89,7 @@ class Dispatcher:
     @property
     def limit(self) -> str:
         """The limit that has been reached, as a sentence, or nothing."""
-        log, settings = self.log, self.setup.settings
+        log, settings = self.log, self.settings
         limits = {
             OUT_OF_STEPS: log.steps >= log.budget,
             OUT_OF_TIME: log.is_out_of_time,
@@ -97,8 +104,19 @@ class Dispatcher:
         return self.ending is not None or bool(self.limit)
 
     @property
+    def is_shown(self) -> bool:
+        """Whether some policy is shown to reach the goal."""
+        return any(map(self.race.verifier.is_shown, self.race.verifier.candidates.values()))
+
+    @property
+    def is_finished(self) -> bool:
+        """Whether it is over, and higher limits would not help."""
+        is_limited = self.ending != self.race.ending or self.ending == OUT_OF_STEPS
+        return self.is_over and (self.is_shown or not is_limited or not self.log.budget)
+
+    @property
     def notes(self) -> list[str]:
-        notes = [STRAYED] * any(event.get("is_charged") for event in self.journal.events)
+        notes = [BEGAN_AGAIN] * any("adopted" in event for event in self.journal.events)
         if self._overridden:
             notes.append(
                 f"In {self._overridden:,} of the episodes, the actions told were not the policy's. "
@@ -130,13 +148,16 @@ class Dispatcher:
             try:
                 self._wanted.extend(self._program.send(self._trials))
             except StopIteration:
+                if self._searches_again and not self.is_shown:  # It wound up under a lower limit.
+                    self._program, self._trials, self._searches_again = self.race.run(), None, False
+                    continue
                 self.ending = self.race.ending
             self._trials = []
         return True
 
     def _add_requests(self, count: int) -> None:
         """Add as many as the limits would allow if each, and each that is open, turned out at its worst."""
-        log, settings, running = self.log, self.setup.settings, self.open
+        log, settings, running = self.log, self.settings, self.open
         left = log.budget - log.steps
         unclaimed = left - sum(each.max_steps for each in running)
         room = int(
@@ -158,7 +179,7 @@ class Dispatcher:
         seed = log.fresh_seed() if play.seed is None else play.seed
         policy = EpisodePolicy(log, play, old, partial(self._note_call, self._asked))
         request = Request(policy, play.purpose, max_steps, seed)
-        self._pending.append(_Pending(self._asked, play, request, is_spare))
+        self._pending.append(Pending(self._asked, play, request, is_spare))
         self._asked += 1
 
     def _note_call(self, number: int, call: Call | None) -> None:
@@ -174,12 +195,20 @@ class Dispatcher:
             )
         return old if policy is None else Actor(policy, old.action_space)
 
-    def find(self, request: Request | None) -> _Pending:
+    def find(self, request: Request | None) -> Pending:
         """The pending form of an open request: by default, of the first."""
         for each in self._pending:
             if each.trial is None and (request is None or request is each.request):
                 return each
         raise ValueError("No such request is open: call ask() first, and answer each request once.")
+
+    def numbered(self, number: int) -> Pending | None:
+        return next((each for each in self._pending if each.number == number and each.trial is None), None)
+
+    def tell_again(self, pending: Pending, event: Event) -> None:
+        """Take in a saved episode, without asking the old policy or the test of success."""
+        pending.request.policy.finish()
+        self._take(pending, self._trial_of(event, event["told"], pending.play.fix))
 
     def tell(self, episode: Episode, request: Request | None) -> None:
         """`episode` has been checked. One with no observation is a refusal."""
@@ -192,9 +221,11 @@ class Dispatcher:
         with self._changing():
             self._take(pending, trial)
 
-    def _take(self, pending: _Pending, trial: Trial) -> None:
+    def _take(self, pending: Pending, trial: Trial) -> None:
         log, request, episode = self.log, pending.request, trial.episode
         pending.trial = trial
+        is_cut = 0 < len(episode) < request.max_steps and not (episode.finished or trial.is_in_a_loop)
+        is_given_up = is_cut and self.ending is None
         self._record(
             told=episode,
             number=pending.number,
@@ -207,6 +238,7 @@ class Dispatcher:
                 trial.is_in_a_loop,
             ),
             is_recurrent=log.old.is_recurrent,
+            is_given_up=is_given_up,
         )
         log.objective.notice(episode)
         is_refused = not len(episode) and bool(request.max_steps or not episode.observations)
@@ -222,15 +254,14 @@ class Dispatcher:
         if episode.observations:
             log.replays &= episode.seed == request.seed
             log.charge(trial)
-        is_given_up = 0 < len(episode) < request.max_steps and not (episode.finished or trial.is_in_a_loop)
-        log.failed_episodes += is_given_up and self.ending is None
+        log.failed_episodes += is_given_up
         is_on_trial = pending.play.on_trial is not None and len(episode) > 0
         self._overridden += is_on_trial and trial.fix is None and request.policy.followed_fix
         # In the order asked, so that which episode ends first has no bearing on the evidence.
         while self._pending and self._pending[0].trial is not None:
             self._absorb(self._pending.popleft())
 
-    def _absorb(self, pending: _Pending) -> None:
+    def _absorb(self, pending: Pending) -> None:
         log, play, trial = self.log, pending.play, pending.trial
         assert trial is not None and self._trials is not None
         episode = trial.episode
@@ -248,16 +279,73 @@ class Dispatcher:
         ):
             self.ending = OUT_OF_STEPS
         if play.on_trial is not None and self.ending is None:
-            play.on_trial(trial)
+            self._judge(pending)
+        elif play.on_trial is not None:
+            self._unjudged.append(pending)
         self._trials += [] if pending.is_spare else [trial]
 
-    def add_logged(self, episode: Episode, succeeded: bool | None = None, is_charged: bool = False) -> None:
-        """Take in an episode that nobody asked for. `is_charged` if its steps were this session's."""
+    def _judge(self, pending: Pending, was_cut: bool = False) -> None:
+        """Count an episode as evidence. `was_cut` if a limit had ended the session before it could count."""
+        play, trial = pending.play, pending.trial
+        assert trial is not None and play.on_trial is not None
+        was_cut = was_cut and len(trial.episode) > 0 and not trial.episode.finished
+        if play.seed is None:  # A replayed start is chosen by the search, and is evidence only within it.
+            candidate = self.race.verifier.candidates[play.fix]
+            self._record(judged=pending.number, evidence_for=self._name_of(candidate), was_cut=was_cut)
+            if was_cut:
+                self._forfeit(candidate)
+        if not was_cut:
+            play.on_trial(trial)
+
+    def _forfeit(self, candidate: Candidate) -> None:
+        """A limit cuts long episodes more often than short ones, so the test must take it for the worst."""
+        if candidate.test is not None:
+            floor = self.race.verifier.floor(candidate)
+            candidate.test.add(floor, floor)
+
+    def _name_of(self, candidate: Candidate) -> str | None:
+        """Store its fix in the journal, once. One that holds code has no name there."""
+        name = hashlib.sha256(candidate.fix.key.encode()).hexdigest()[:16]
+        if name not in self._stored:
+            try:
+                event = {"candidate": name, "fix": candidate.fix.to_text(), "proposer": candidate.proposer}
+            except HoldsCodeError:
+                return None
+            self._stored[name] = event
+            self.journal.add(event)
+        return name
+
+    def adopt(self, event: Event) -> None:
+        """Take in an episode that an earlier search of this session asked for."""
+        log, verifier, episode = self.log, self.race.verifier, event["adopted"]
+        self._record(**event)
+        if (name := event["evidence_for"]) is not None and name not in self._adopted:
+            stored = self._stored[name]
+            self._adopted[name] = verifier.enter(Proposal(Fix.from_text(stored["fix"])), stored["proposer"])
+        candidate = self._adopted.get(name)
+        play = None if candidate is None else verifier.request(candidate)
+        trial = self._trial_of(event, episode, None if play is None else play.fix)
+        log.objective.notice(episode)
+        log.failed_episodes += bool(event["is_given_up"])
+        if episode.observations:
+            log.replays &= episode.seed is not None
+            log.charge(trial)
+            log.add(trial)
+        if candidate is not None and event["was_cut"]:
+            self._forfeit(candidate)
+        elif play is not None and play.on_trial is not None:
+            play.on_trial(trial)
+
+    def _trial_of(self, event: Event, episode: Episode, fix: Fix | None) -> Trial:
+        is_followed, old_actions, *facts = event["trial"]
+        self.log.old.is_recurrent |= event["is_recurrent"]
+        return Trial(episode, fix if is_followed else None, list(old_actions), *facts)
+
+    def add_logged(self, episode: Episode, succeeded: bool | None = None) -> None:
+        """Take in an episode that nobody asked for."""
         succeeded = self.log.objective.judges_a_success(episode) if succeeded is None else succeeded
-        self._record(logged=episode, succeeded=succeeded, is_charged=is_charged)
-        trial = self.race.add_logged(episode, succeeded)
-        if is_charged:
-            self.log.charge(trial)
+        self._record(logged=episode, succeeded=succeeded)
+        self.race.add_logged(episode, succeeded)
 
     def lose(self, steps: int, resets: int) -> None:
         """Count steps and resets that belong to no episode that will be told."""
@@ -274,56 +362,20 @@ class Dispatcher:
             self.ending = reason
             self._record(stop=reason)
 
-    def replay(self, events: Sequence[Event], began: float) -> None:
-        """Go through a journal's events, and so do its thinking again. `began` sets the clock afterwards."""
-        log, seconds, has_strayed = self.log, time.perf_counter() - began, False
-        log.deadline = math.inf
-        for event in events:
-            has_strayed = has_strayed or not self._replay_calls(event.get("calls", ()))
-            if "logged" in event:
-                episode = checked_episode(event["logged"], self.setup.spaces)
-                self.add_logged(episode, event["succeeded"], event["is_charged"])
-            elif "told" in event:
-                has_strayed = self._replay_told(event, has_strayed)
-            elif "lost" in event:
-                self.lose(event["lost"], event["resets"])
-            elif "stop" in event:
-                self.stop(event["stop"])
-            elif "ask" in event and not has_strayed:
-                self.ask(event["ask"])
-        for each in self.open:
-            each.policy.reset()
-        self.journal.began = time.perf_counter() - seconds
-        log.deadline = self.journal.began + (self.setup.settings.time_limit or math.inf)
-
-    def _numbered(self, number: int) -> _Pending | None:
-        return next((each for each in self._pending if each.number == number and each.trial is None), None)
-
-    def _replay_calls(self, calls: Sequence[tuple[int, Any]]) -> bool:
-        for number, call in calls:
-            if (pending := self._numbered(number)) is None or pending.play.explore is None:
-                return False
-            pending.request.policy.repeat(call and Call(*call))
-        return True
-
-    def _replay_told(self, event: Event, has_strayed: bool) -> bool:
-        """Return whether the search has strayed from what was saved."""
-        episode, pending = event["told"], self._numbered(event["number"])
-        if episode.observations:
-            episode = checked_episode(episode, self.setup.spaces)
-        is_followed, old_actions, *facts = event["trial"]
-        if is_followed and any(map(self.log.limits.forbids, episode.observations, episode.actions)):
-            raise ValueError("This is not the forbid= that it was begun with: it forbids a saved action.")
-        if has_strayed or pending is None or pending.key != event["key"]:
-            if len(episode):
-                self.add_logged(episode, facts[1], is_charged=True)
-            return True
-        pending.request.policy.finish()
-        self.log.old.is_recurrent |= event["is_recurrent"]
-        self._take(
-            pending, Trial(episode, pending.play.fix if is_followed else None, list(old_actions), *facts)
-        )
-        return False
+    def extend(self, limits: Mapping[str, Any]) -> None:
+        """Raise some of the `LIMITS`, and go on if one of them had ended the session."""
+        log, before = self.log, self.settings
+        self.settings = before.extended(limits)
+        if self.settings == before and not self._refusals_in_a_row:
+            return
+        with self._changing():
+            self._record(extend={name: getattr(self.settings, name) for name in limits})
+            log.budget = self.settings.budget
+            log.deadline += (self.settings.time_limit or 0) - (before.time_limit or 0)
+            self.ending, self._refusals_in_a_row = None, 0
+            self._searches_again = bool(self.race.ending)
+            while self._unjudged:
+                self._judge(self._unjudged.popleft(), was_cut=True)
 
     def as_played(self, episode: Episode, request: Request | None) -> Episode:
         """Take `truncated` at a request's `max_steps` for the cut that it is, unless the env ends there."""

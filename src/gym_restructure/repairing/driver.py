@@ -1,27 +1,25 @@
 """`repair`: runs a `RepairSession` in an env."""
 
 import sys
-from collections.abc import Iterable
 from contextlib import suppress
-from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import gymnasium as gym
-
-from gym_restructure.core.checking import checked_episodes
-from gym_restructure.core.episodes import Episode, Runner
-from gym_restructure.core.objectives import Success
+from gym_restructure.core.checking import Spaces, checked_episodes
+from gym_restructure.core.episodes import Runner
 from gym_restructure.core.policies import check_spaces
-from gym_restructure.descriptions import Description, Features, offered_description
-from gym_restructure.fixes.limits import Forbid
+from gym_restructure.descriptions import Description, offered_description
 from gym_restructure.io.archive import PathLike
+from gym_restructure.io.journal import holds_other_work
 from gym_restructure.repairing import constants
 from gym_restructure.repairing.driving import Progress, SpacesChangedError, drive
-from gym_restructure.repairing.journal import holds_other_work
 from gym_restructure.repairing.result import RepairResult
 from gym_restructure.repairing.session import RepairSession
+from gym_restructure.repairing.settings import Options, check_options
 from gym_restructure.repairing.vector import drive_in_parallel
 from gym_restructure.repairing.vector_envs import as_vector_env
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
 
 
 def repair(
@@ -29,24 +27,9 @@ def repair(
     env: Any = None,
     budget: int = 20_000,
     *,
-    success: Success | None = None,
-    level: float = 0.9,
-    target: float | None = None,
-    worst_return: float | None = None,
-    features: Description | Features | None = None,
-    env_before: gym.Env[Any, Any] | None = None,
-    free_budget: int = constants.FREE_BUDGET,
-    jobs: int = -1,
-    scheduler: str | None = None,
-    episodes: Iterable[Episode] = (),
-    forbid: Forbid | None = None,
-    max_deviation: Any = None,
-    max_failures: int | None = None,
-    max_resets: int | None = None,
-    time_limit: float | None = None,
-    seed: int | None = None,
     checkpoint: PathLike | None = None,
     progress: Progress | None = None,
+    **options: "Unpack[Options]",
 ) -> RepairResult:
     """Find the smallest fix that makes a policy work in a changed env, and verify it there.
 
@@ -60,7 +43,7 @@ def repair(
         budget: The most real steps to take. Fewer are taken once the evidence suffices.
         success: Judges a finished `Episode`. By default `info["is_success"]` or `info["success"]` does. With
             none of these, the mean return is raised.
-        level: The success rate to reach.
+        level: The success rate to reach: 0.9 by default.
         target: The mean return to reach, in place of a success rate. With no test of success, the default is
             the old policy's return in `env_before` less a tenth, else the spec's `reward_threshold`.
         worst_return: The least that an episode can return. With it, a verdict on the return assumes nothing.
@@ -68,8 +51,8 @@ def repair(
             By default the env's own description, else each component of the observation.
         env_before: The env that the policy was trained in. The change is diagnosed, and fixes are sought in a
             twin, whose steps are free.
-        free_budget: About how many steps to take in `env_before` and the twin.
-        jobs: How many processes play the twin: -1 for one a core. The result is the same for any number.
+        free_budget: About how many steps to take in `env_before` and the twin: 1,500,000 by default.
+        jobs: How many processes play the twin: by default one a core. The result is the same for any number.
         scheduler: The address of a Dask scheduler, to play the twin on its workers.
         episodes: Logs of the changed env, as `read_episodes` gives. They guide, but verify nothing.
         forbid: A callable `(obs, action) -> bool` for actions that must never be taken.
@@ -83,49 +66,46 @@ def repair(
         progress: Called after each episode with the steps so far and what is being done.
 
     Example:
+        >>> import gymnasium as gym
         >>> lake = gym.make("FrozenLake-v1", desc=["SH", "FG"], is_slippery=False)
         >>> repair(lambda obs: 2, lake, seed=0).policy.predict(0)[0]  # Down, and round the hole.
         1
     """
-    episodes = checked_episodes(episodes)
-    new_session = partial(
-        RepairSession,
-        old_policy,
-        budget=0 if env is None else budget,
-        success=success,
-        level=level,
-        target=target,
-        worst_return=worst_return,
-        features=features,
-        env_before=env_before,
-        free_budget=free_budget,
-        jobs=jobs,
-        scheduler=scheduler,
-        episodes=episodes,
-        forbid=forbid,
-        max_deviation=max_deviation,
-        max_failures=max_failures,
-        max_resets=max_resets,
-        time_limit=time_limit,
-        seed=seed,
-    )
+    check_options(options)
+    episodes = options["episodes"] = checked_episodes(options.get("episodes", ()))
+    env_before = options.get("env_before")
+
+    def new_session(
+        spaces: Spaces, spec: Any = None, description: Description | None = None
+    ) -> RepairSession:
+        own: Options = {"features": description} if options.get("features") is None else {}
+        return RepairSession(
+            old_policy,
+            *spaces,
+            0 if env is None else budget,
+            reward_threshold=spec and spec.reward_threshold,
+            max_episode_steps=spec and spec.max_episode_steps,
+            **(options | own),
+        )
+
     if env is None:
         source = old_policy if env_before is None else env_before
         if not episodes or not hasattr(source, "observation_space"):
             raise ValueError(
-                "Without an env, pass episodes=, and env_before= or a policy that knows its spaces."
+                "Without an env, pass episodes=, and env_before= or a policy that knows its spaces. "
+                "Or give the spaces to RepairSession, with budget=0."
             )
-        session = new_session(source.observation_space, source.action_space)
+        session = new_session((source.observation_space, source.action_space))
         session.ask()
         return session.result()
     if (vector := as_vector_env(env, old_policy)) is not None:
-        session = new_session(*vector.spaces, **_facts(vector.spec, vector.description, features))
+        session = new_session(vector.spaces, vector.spec, vector.description)
         return _run(session, vector, checkpoint, progress)
     runner = Runner(env)
 
     def open_session() -> RepairSession:
-        facts = _facts(env.spec or env.unwrapped.spec, offered_description(env), features)
-        return new_session(env.observation_space, env.action_space, **facts)
+        spaces = env.observation_space, env.action_space
+        return new_session(spaces, env.spec or env.unwrapped.spec, offered_description(env))
 
     # An env that was configured after it was made may take its true spaces only at its next reset.
     try:
@@ -141,15 +121,6 @@ def repair(
         return _run(open_session(), runner, checkpoint, progress)
 
 
-def _facts(spec: Any, description: Description | None, features: Any) -> dict[str, Any]:
-    """What an env tells of itself, as arguments for its session."""
-    return {
-        "features": description if features is None else features,
-        "reward_threshold": spec and spec.reward_threshold,
-        "max_episode_steps": spec and spec.max_episode_steps,
-    }
-
-
 def resume(
     session: RepairSession, env: Any, *, checkpoint: PathLike | None = None, progress: Progress | None = None
 ) -> RepairResult:
@@ -160,6 +131,13 @@ def resume(
         env: The changed env, or a vector of them.
         checkpoint: A file in which to keep the session up to date.
         progress: Called after each episode with the steps so far and what is being done.
+
+    Example:
+        >>> import gymnasium as gym
+        >>> lake = gym.make("FrozenLake-v1", desc=["SH", "FG"], is_slippery=False)
+        >>> session = RepairSession(lambda obs: 2, lake.observation_space, lake.action_space, target=0.9)
+        >>> resume(session, lake).status
+        'repaired'
     """
     if not isinstance(session, RepairSession):
         raise TypeError(f"session={session!r} is not allowed: expected a RepairSession, as gr.load gives.")
@@ -175,7 +153,7 @@ def _run(
         if holds_other_work(checkpoint, session._journal.name):
             raise FileExistsError(
                 f"checkpoint={str(checkpoint)!r} holds an unfinished session, or some other file: "
-                "go on with gr.resume(gr.load(...), env), or choose another name."
+                "go on with gr.load and gr.resume, after extend() if it ran out, or choose another name."
             )
         session.save(checkpoint, keep_saving=True)
     run = drive if isinstance(env, Runner) else drive_in_parallel

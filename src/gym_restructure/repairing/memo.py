@@ -5,7 +5,7 @@ from functools import cache
 from typing import Any, TypeVar
 
 from gym_restructure.fixes.fix import Fix, HoldsCodeError
-from gym_restructure.repairing.journal import Journal, fix_from_text, fix_to_text
+from gym_restructure.io.journal import Journal
 from gym_restructure.repairing.log import Log
 
 Built = TypeVar("Built")
@@ -29,10 +29,10 @@ class Memo:
         key = f"{self._count}. {name}, after {log.steps} steps"
         if (event := self._saved.get(key)) is not None:
             log.rng.bit_generator.state, log.free_steps = event["rng"], event["free_steps"]
-            return event["facts"] | {label: fix_from_text(text) for label, text in event["fixes"].items()}
+            return event["facts"] | {label: Fix.from_text(text) for label, text in event["fixes"].items()}
         facts = step()
         try:
-            fixes = {label: fix_to_text(value) for label, value in facts.items() if isinstance(value, Fix)}
+            fixes = {label: value.to_text() for label, value in facts.items() if isinstance(value, Fix)}
         except HoldsCodeError:
             return facts
         plain = {label: value for label, value in facts.items() if label not in fixes}

@@ -53,8 +53,12 @@ class Race:
 
     def run(self) -> Task[None]:
         """Yield each batch of episodes to play, and take their trials."""
-        verifier = self.verifier
-        if (twin := self._bidders[0] if self._bidders else None) is not None and twin.name == TWIN:
+        verifier, is_first_run, self.ending = self.verifier, not self.ending, ""
+        # A resumed session may have adopted a fix whose test was under way.
+        if verifier.leader.fix and verifier.is_on_track(verifier.leader) and self._winner is None:
+            yield from self._challenge(verifier.leader)
+        twin = self._bidders[0] if self._bidders and is_first_run and self._winner is None else None
+        if twin is not None and twin.name == TWIN:
             # A few steps may be enough for a diagnosis, so it need not wait for a whole episode.
             while not isinstance(twin.reply, Candidate) and twin in self._bidders:
                 yield from self._turn(twin)

@@ -10,12 +10,13 @@ from gym_restructure.descriptions import Description, Features, offered_descript
 from gym_restructure.fixes.limits import Forbid, Limits
 from gym_restructure.io.archive import Archive, PathLike
 from gym_restructure.io.fingerprint import Fingerprint
-from gym_restructure.repairing.journal import Journal
+from gym_restructure.io.journal import Journal
+from gym_restructure.repairing.proposers import PROPOSERS
 from gym_restructure.repairing.session import RepairSession
 from gym_restructure.repairing.settings import Settings, Setup, check_simulator
 
 
-def resume(
+def open_session(
     archive: Archive,
     path: PathLike,
     old_policy: Any,
@@ -23,6 +24,7 @@ def resume(
     success: Success | None,
     forbid: Forbid | None,
     env_before: gym.Env[Any, Any] | None,
+    scheduler: str | None,
 ) -> RepairSession:
     """Rebuild a session. Files hold no code, so whatever was code must be given again."""
     data = archive.data
@@ -41,7 +43,10 @@ def resume(
     if fingerprint.probes or old_policy is None or journal.has_episodes:
         fingerprint.check(old_policy)
     limits = Limits.from_json(data["limits"], forbid)
-    setup = Setup(Settings(**data["settings"]), old_policy, describer, limits, success, env_before, None)
+    saved = data["settings"]
+    if saved["proposers"] is not None:  # This release may lack one that it was begun with.
+        saved = {**saved, "proposers": [name for name in saved["proposers"] if name in PROPOSERS]}
+    setup = Setup(Settings.among(saved), old_policy, describer, limits, success, env_before, scheduler)
     session = RepairSession._restored(setup, journal)
     session.steps  # noqa: B018  # Replays it now, so that any fault is named by `load`.
     return session

@@ -1,48 +1,61 @@
 """A repair, one episode at a time: the session asks, and whoever has the env tells what happened."""
 
+import math
 import time
 from collections.abc import Iterable
 from dataclasses import asdict
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import gymnasium as gym
 import numpy as np
 from gymnasium import Space
 
 from gym_restructure.core.checking import checked_episode, checked_episodes
 from gym_restructure.core.episodes import Episode
-from gym_restructure.core.objectives import Success, spec_threshold
+from gym_restructure.core.objectives import spec_threshold
 from gym_restructure.core.policies import check_spaces
 from gym_restructure.core.situations import Describer
 from gym_restructure.core.spaces import check_count
-from gym_restructure.descriptions import Description, Features, offered_description
+from gym_restructure.descriptions import offered_description
 from gym_restructure.fixes import FixedPolicy
-from gym_restructure.fixes.limits import Forbid, Limits
+from gym_restructure.fixes.limits import Limits
 from gym_restructure.io.archive import PathLike, check_writable
 from gym_restructure.io.fingerprint import Fingerprint
+from gym_restructure.io.journal import Journal
 from gym_restructure.repairing import constants
 from gym_restructure.repairing.dispatcher import Dispatcher
-from gym_restructure.repairing.journal import Journal
 from gym_restructure.repairing.log import Log
+from gym_restructure.repairing.replaying import replay, without_requests
 from gym_restructure.repairing.requests import Request
 from gym_restructure.repairing.result import RepairResult
-from gym_restructure.repairing.settings import Settings, Setup, check_simulator
+from gym_restructure.repairing.settings import (
+    LIMITS,
+    Options,
+    Settings,
+    Setup,
+    check_options,
+    check_simulator,
+)
 from gym_restructure.repairing.summary import summarise
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
 
 
 class RepairSession:
     """`repair` for an env that you run yourself, such as a robot. It can be saved at any point.
 
-    The arguments are those of `repair`, with the env's spaces in place of the env.
-
     Args:
+        old_policy: Anything with SB3's `predict`, or a callable `obs -> action`. It is never changed.
         observation_space: The env's.
         action_space: The env's.
+        budget: The most real steps to take.
         reward_threshold: The mean return to reach if there is no `target` and no success flag.
         max_episode_steps: The env's time limit, if it is known.
         proposers: The names of the searches to use, of those in `result.tried`. By default, all.
+        **options: Those of `repair`, such as `success`, `env_before`, `episodes` and `forbid`.
 
     Example:
+        >>> import gymnasium as gym
         >>> env = gym.make("FrozenLake-v1", desc=["SH", "FG"], is_slippery=False)
         >>> session = RepairSession(lambda obs: 2, env.observation_space, env.action_space, target=0.9)
         >>> while (request := session.ask()) is not None:
@@ -64,50 +77,33 @@ class RepairSession:
         action_space: Space[Any],
         budget: int = 20_000,
         *,
-        success: Success | None = None,
-        level: float = 0.9,
-        target: float | None = None,
-        worst_return: float | None = None,
-        features: Description | Features | None = None,
-        env_before: gym.Env[Any, Any] | None = None,
-        free_budget: int = constants.FREE_BUDGET,
-        jobs: int = -1,
-        scheduler: str | None = None,
-        episodes: Iterable[Episode] = (),
-        forbid: Forbid | None = None,
-        max_deviation: Any = None,
-        max_failures: int | None = None,
-        max_resets: int | None = None,
-        time_limit: float | None = None,
-        seed: int | None = None,
         reward_threshold: float | None = None,
         max_episode_steps: int | None = None,
         proposers: Iterable[str] | None = None,
+        **options: "Unpack[Options]",
     ) -> None:
         journal = Journal()
+        check_options(options)
         check_spaces(old_policy, observation_space, action_space)
-        episodes = checked_episodes(episodes, (observation_space, action_space))
+        episodes = checked_episodes(options.get("episodes", ()), (observation_space, action_space))
+        env_before, features, seed = options.get("env_before"), options.get("features"), options.get("seed")
         if env_before is not None:
             check_simulator(env_before, observation_space, action_space)
             features = offered_description(env_before) if features is None else features
             reward_threshold = spec_threshold(env_before) if reward_threshold is None else reward_threshold
             if env_before.spec and max_episode_steps is None and (env_before.spec.max_episode_steps or 0) > 0:
                 max_episode_steps = env_before.spec.max_episode_steps
-        settings = Settings(
-            budget=check_count("budget", budget, least=0 if episodes else 1),
-            level=level,
-            target=target,
-            worst_return=worst_return,
-            free_budget=free_budget,
-            jobs=jobs,
-            max_failures=max_failures,
-            max_resets=max_resets,
-            time_limit=time_limit,
-            seed=np.random.SeedSequence().entropy if seed is None else seed,  # type: ignore[arg-type]
-            reward_threshold=reward_threshold,
-            max_episode_steps=max_episode_steps,
-            proposers=None if proposers is None else list(proposers),
+        settings = Settings.among(
+            {
+                **options,
+                "budget": check_count("budget", budget, least=0 if episodes else 1),
+                "seed": np.random.SeedSequence().entropy if seed is None else seed,
+                "reward_threshold": reward_threshold,
+                "max_episode_steps": max_episode_steps,
+                "proposers": None if proposers is None else list(proposers),
+            }
         )
+        forbid, max_deviation = options.get("forbid"), options.get("max_deviation")
         if isinstance(old_policy, FixedPolicy):  # A repair of a repair keeps to the first one's limits.
             forbid = forbid or old_policy.limits.forbid
             max_deviation = old_policy.limits.max_deviation if max_deviation is None else max_deviation
@@ -116,7 +112,15 @@ class RepairSession:
             Limits(forbid, max_deviation),
         )
         limits.check(describer)
-        self._setup = Setup(settings, old_policy, describer, limits, success, env_before, scheduler)
+        self._setup = Setup(
+            settings,
+            old_policy,
+            describer,
+            limits,
+            options.get("success"),
+            env_before,
+            options.get("scheduler"),
+        )
         self._journal = journal
         self._state: Dispatcher | None = self._new_dispatcher(journal)
         for episode in episodes:
@@ -142,8 +146,13 @@ class RepairSession:
         """The state, rebuilt from the journal after loading, or after an exception amid a change."""
         if self._state is None or self._state.is_torn:
             saved, seconds = self._journal, self._journal.seconds
-            state = self._new_dispatcher(saved.for_replay())
-            state.replay(saved.events, time.perf_counter() - seconds)
+            for events in (saved.events, without_requests(saved.events)):
+                state = self._new_dispatcher(saved.for_replay())
+                state.log.deadline = math.inf
+                if replay(state, events):
+                    break
+            state.journal.began = time.perf_counter() - seconds
+            state.log.deadline = state.journal.began + (state.settings.time_limit or math.inf)
             self._state, self._journal = state, state.journal
             if saved.checkpoint is not None:
                 self.save(saved.checkpoint, keep_saving=True)
@@ -221,12 +230,44 @@ class RepairSession:
         dispatcher.find(request).request.policy.reset()
         dispatcher.lose(steps, resets=1)
 
+    def extend(
+        self,
+        budget: int | None = None,
+        *,
+        max_failures: int | None = None,
+        max_resets: int | None = None,
+        time_limit: float | None = None,
+    ) -> None:
+        """Raise the limits, so that a session that has reached one goes on with all that it knows.
+
+        Each is a new total, counted from the session's beginning. The verdict keeps its confidence. A session
+        that refusals have ended goes on too.
+
+        Args:
+            budget: The most real steps.
+            max_failures: The most failed episodes.
+            max_resets: The most resets.
+            time_limit: The most seconds.
+
+        Example:
+            >>> import gymnasium as gym
+            >>> from gym_restructure import resume
+            >>> lake = gym.make("FrozenLake-v1", desc=["SH", "FG"], is_slippery=False)
+            >>> spaces = lake.observation_space, lake.action_space
+            >>> session = RepairSession(lambda obs: 2, *spaces, budget=5, target=0.9)
+            >>> resume(session, lake).env_steps
+            5
+            >>> session.extend(budget=2_000)
+            >>> resume(session, lake).status
+            'repaired'
+        """
+        given = zip(LIMITS, (budget, max_failures, max_resets, time_limit), strict=True)
+        self._dispatcher.extend({name: value for name, value in given if value is not None})
+
     def result(self) -> RepairResult:
         """Return the best fix so far, and what is known of it. The session can go on afterwards."""
         state = self._state or self._dispatcher  # Whoever pressed Ctrl-C will not wait for a replay.
-        verifier = state.race.verifier
-        is_shown = any(map(verifier.is_shown, verifier.candidates.values()))
-        ending = "" if is_shown else state.ending or state.limit
+        ending = "" if state.is_shown else state.ending or state.limit
         return summarise(state.race, self._journal.seconds, [*state.notes, *filter(None, [ending])])
 
     def save(self, path: PathLike, *, keep_saving: bool = False) -> None:
@@ -244,7 +285,7 @@ class RepairSession:
             "describer": setup.describer.to_json(),
             "limits": setup.limits.to_json(),
             "has": {"success": setup.success is not None, "env_before": setup.env_before is not None},
-            "is_over": state.is_over,
+            "is_over": state.is_finished,
         }
         fingerprint = Fingerprint.take(setup.old_policy, *setup.spaces, observations, masks)
         self._journal.save(path, data, fingerprint.to_arrays())

@@ -1,19 +1,22 @@
 """What a session is begun with, and the race that is built from it."""
 
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, fields, replace
 from functools import partial
-from typing import Any
+from typing import Any, TypedDict
 
 import gymnasium as gym
 
+from gym_restructure.core.episodes import Episode
 from gym_restructure.core.objectives import Objective, Success, check_number
 from gym_restructure.core.policies import check_spaces
 from gym_restructure.core.situations import Describer
 from gym_restructure.core.spaces import check_count
-from gym_restructure.fixes.limits import Limits
-from gym_restructure.repairing.journal import Journal
+from gym_restructure.descriptions import Description, Features
+from gym_restructure.fixes.limits import Forbid, Limits
+from gym_restructure.io.journal import Journal
+from gym_restructure.repairing import constants
 from gym_restructure.repairing.log import Log
 from gym_restructure.repairing.memo import Memo
 from gym_restructure.repairing.proposers import PROPOSERS
@@ -31,23 +34,69 @@ _COUNTS = {
 _NUMBERS = ("level", "target", "worst_return", "time_limit", "reward_threshold")
 
 
-@dataclass
-class Settings:
-    """The arguments of `RepairSession` that are plain values, and so are saved with it."""
+LIMITS = ("budget", "max_failures", "max_resets", "time_limit")
+"""The settings that may be raised later."""
 
-    budget: int
+
+class Options(TypedDict, total=False):
+    """The keywords that `repair` and `RepairSession` share. `repair` says what they mean."""
+
+    success: Success | None
     level: float
     target: float | None
     worst_return: float | None
+    features: Description | Features | None
+    env_before: gym.Env[Any, Any] | None
     free_budget: int
     jobs: int
+    scheduler: str | None
+    episodes: Iterable[Episode]
+    forbid: Forbid | None
+    max_deviation: Any
     max_failures: int | None
     max_resets: int | None
     time_limit: float | None
+    seed: int | None
+
+
+def check_options(options: Options) -> None:
+    if unknown := [name for name in options if name not in Options.__annotations__]:
+        raise TypeError(
+            f"There is no argument {unknown[0]!r}: expected some of {', '.join(Options.__annotations__)}."
+        )
+
+
+@dataclass
+class Settings:
+    """The arguments that are plain values, and so are saved. Each needs a default, for older files."""
+
+    budget: int
     seed: int
-    reward_threshold: float | None
-    max_episode_steps: int | None
-    proposers: Sequence[str] | None
+    level: float = 0.9
+    target: float | None = None
+    worst_return: float | None = None
+    free_budget: int = constants.FREE_BUDGET
+    jobs: int = -1
+    max_failures: int | None = None
+    max_resets: int | None = None
+    time_limit: float | None = None
+    reward_threshold: float | None = None
+    max_episode_steps: int | None = None
+    proposers: Sequence[str] | None = None
+
+    @classmethod
+    def among(cls, arguments: Mapping[str, Any]) -> "Settings":
+        return cls(**{each.name: arguments[each.name] for each in fields(cls) if each.name in arguments})
+
+    def extended(self, limits: Mapping[str, Any]) -> "Settings":
+        if not self.budget:
+            raise ValueError("A session on logs alone cannot go on: begin one with a budget and episodes=.")
+        raised = replace(self, **limits)
+        for name in limits:
+            if getattr(raised, name) < ((before := getattr(self, name)) or math.inf):
+                now = f"is {before:g}" if before else "has no limit"
+                raise ValueError(f"{name}={limits[name]!r} is not allowed: it {now}, and can only be raised.")
+        return raised
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():

@@ -40,7 +40,7 @@ class _Driver:
         self._session, self._dispatcher, self._envs = session, session._dispatcher, envs
         self._progress = progress
         self._slots = [_Slot() for _ in range(envs.count)]
-        self._max_resets = self._dispatcher.setup.settings.max_resets or math.inf
+        self._max_resets = self._dispatcher.settings.max_resets or math.inf
         # To seed an env that has just reset itself takes a second reset.
         self._seeds = envs.can_restart and not (envs.resets_at_once and self._max_resets < math.inf)
 

@@ -49,7 +49,10 @@ def report_repair(result: RepairResult, env: gym.Env[Any, Any], out: PathLike) -
         out: The folder to write in.
 
     Example:
-        >>> report_repair(result, env, "report")  # doctest: +SKIP
+        >>> from gym_restructure import repair
+        >>> lake = gym.make("FrozenLake-v1", desc=["SH", "FG"], is_slippery=False)
+        >>> report_repair(repair(lambda obs: 2, lake, seed=0), lake, "report").name
+        'report.html'
     """
     folder, runner = Path(out), Runner(env)
     details = json_text(result.to_json() | versions())

@@ -10,8 +10,10 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from gym_restructure.core.checking import checked_episodes
 from gym_restructure.core.episodes import Episode
-from gym_restructure.io.archive import PathLike, check_unpacked_size
+from gym_restructure.io.archive import PathLike, check_unpacked_size, open_archive
+from gym_restructure.io.journal import KIND, Journal
 from gym_restructure.io.logs.datasets import is_minari_folder, open_minari, read_minari
 from gym_restructure.io.logs.names import by_field
 from gym_restructure.io.logs.tables import read_table
@@ -32,14 +34,14 @@ def read_episodes(source: PathLike | Any, env: gym.Env[Any, Any] | None = None) 
 
     Args:
         source: An `.npz` or CSV file; a folder of `.npy` files, one for each name; a folder of `.npz` or CSV
-            files; or a Minari dataset, its folder or its id.
+            files; a Minari dataset, its folder or its id; or the `.zip` of a saved `RepairSession`.
         env: If given, observations and actions are checked against its spaces, and take their shapes and
             dtypes. It is not stepped.
 
     Example:
-        >>> episodes = read_episodes("log.npz")  # doctest: +SKIP
-        >>> [len(episode) for episode in episodes]  # doctest: +SKIP
-        [1000, 212]
+        >>> np.savez("log.npz", obs=[0, 1, 0], action=[1, 1, 0], next_obs=[1, 2, 0], terminal=[0, 1, 1])
+        >>> [episode.observations for episode in read_episodes("log.npz")]
+        [[0, 1, 2], [0, 0]]
     """
     if hasattr(source, "iterate_episodes"):
         return read_minari(source, env)
@@ -52,6 +54,14 @@ def read_episodes(source: PathLike | Any, env: gym.Env[Any, Any] | None = None) 
             return read_minari(open_minari(source), env)
     if not path.exists():
         raise FileNotFoundError(f"There is no log {path}.")
+    if path.is_file() and path.suffix.lower() == ".zip":
+        with open_archive(path, KIND) as archive, naming(path):
+            saved = Journal.read(archive, path).episodes
+            return (
+                checked_episodes(saved, (env.observation_space, env.action_space))
+                if env
+                else checked_episodes(saved)
+            )
     episodes = []
     for part in _parts(path):
         with naming(part):

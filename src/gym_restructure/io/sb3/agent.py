@@ -46,8 +46,12 @@ class SB3Agent(TrainedPolicy):
         weights: Its policy's `state_dict`, as arrays.
 
     Example:
-        >>> agent = gr.load_policy("rl-trained-agents/ppo/Hopper-v3_1")  # doctest: +SKIP
-        >>> model = agent.to_sb3(gym.make("Hopper-v5"), seed=0).learn(10_000)  # doctest: +SKIP
+        >>> import gymnasium as gym
+        >>> from stable_baselines3 import PPO
+        >>> from gym_restructure import load_policy
+        >>> PPO("MlpPolicy", "Pendulum-v1", n_steps=64).save("model.zip")
+        >>> load_policy("model.zip").to_sb3(gym.make("Pendulum-v1"), seed=0).learn(64).num_timesteps
+        64
     """
 
     def __init__(

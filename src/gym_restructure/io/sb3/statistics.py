@@ -8,7 +8,13 @@ import numpy as np
 from gymnasium import Space, spaces
 
 from gym_restructure.core.mlp import Array
-from gym_restructure.core.preprocessing import Normalize, Statistics, shows_normalisation
+from gym_restructure.core.preprocessing import (
+    Normalize,
+    Statistics,
+    all_numbers,
+    seems_normalised,
+    shows_normalisation,
+)
 from gym_restructure.io.preprocessing import statistics_from
 from gym_restructure.io.sb3.folders import ZooConfig
 from gym_restructure.io.sb3.model_file import ModelFile, is_model_file
@@ -80,18 +86,18 @@ def find_statistics(model: ModelFile, config: ZooConfig | None, space: Space[Any
     candidates = [each for folder in folders for each in _candidates(folder, space)]
     if proven := next((each for each in candidates if each.were_saved_with(model)), None):
         return proven
-    is_normalised = is_normalised or _inputs_look_standardised(model, space)
     # A best model is saved before the last statistics are, so the two need not match.
     candidates = [each for each in candidates if not _belong_to_another_run(each, model)]
     if len(candidates) == 1 and (is_normalised or _explains_last_observation(candidates[0], model)):
         return candidates[0]
-    if is_normalised:
+    if is_normalised or seems_normalised(model.last_observations(), model.optimizer()[1]):
         names = ", ".join(each.path.name for each in candidates[:3])
         problem = (
-            f"several files may be its statistics ({names})" if candidates else "its statistics are missing"
+            f"its statistics are unclear (beside it: {names})" if candidates else "its statistics are missing"
         )
         raise ValueError(
-            f"its last observations show that it was trained under VecNormalize, and {problem}: {_HOW}. "
+            f"its last observations {'show' if is_normalised else 'suggest'} that it was trained under "
+            f"VecNormalize, and {problem}: {_HOW}. "
             "If its observations were not normalised, pass statistics=False to load_policy."
         )
     return None
@@ -123,33 +129,8 @@ def _explains_last_observation(saved: SavedStatistics, model: ModelFile) -> bool
     if seen is None or original is None:
         return True  # It has seen none, so nothing speaks against the only statistics there are.
     scaled = Normalize(saved.statistics)(original, [])[0]
-    seen, original, scaled = map(_numbers, (seen, original, scaled))
+    seen, original, scaled = map(all_numbers, (seen, original, scaled))
     return seen.shape != original.shape or np.linalg.norm(seen - scaled) < np.linalg.norm(seen - original)
-
-
-def _inputs_look_standardised(model: ModelFile, space: Space[Any]) -> bool:
-    """The last sign of VecNormalize in an off-policy model.
-
-    A first-layer weight's gradient is its input times the bias's, so the ratio of Adam's mean squares
-    estimates each input's. Raw inputs differ in scale, and change little from one step to the next.
-    """
-    parts = list(space.values()) if isinstance(space, spaces.Dict) else [space]
-    if not any(isinstance(part, spaces.Box) and np.abs([part.low, part.high]).max() > 1 for part in parts):
-        return False  # Flags, and numbers that the env has scaled, look standardised as they are.
-    seen, original = model.last_observations().values()
-    _, squares = model.optimizer()
-    first = next((index for index, each in enumerate(squares[:-1]) if each.ndim == 2), None)
-    if seen is None or original is None or first is None or not squares[first + 1].any():
-        return False
-    scales = squares[first].sum(axis=0) / squares[first + 1].sum()
-    seen, original = _numbers(seen), _numbers(original)
-    is_far = (seen % 1).any() and seen.shape == original.shape and np.mean((seen - original) ** 2) > 0.05
-    return bool(is_far and len(scales) > 2 and scales.min() > 0.2 and scales.max() < 5 * scales.min())
-
-
-def _numbers(batch: Any) -> Array:
-    parts = [batch[name] for name in sorted(batch)] if isinstance(batch, dict) else [batch]
-    return np.concatenate([np.ravel(part) for part in parts], dtype=np.float64)
 
 
 def _shapes(space: Space[Any]) -> dict[str, Any]:

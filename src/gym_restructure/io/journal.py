@@ -4,8 +4,6 @@ Rewriting the file after each episode would take ever longer. So a checkpoint ap
 file beside it, one line of JSON at a time, and a kill can tear only the last line.
 """
 
-import base64
-import io
 import json
 import time
 import uuid
@@ -17,14 +15,11 @@ import numpy as np
 
 from gym_restructure.core.episodes import Episode
 from gym_restructure.core.objectives import success_flag
-from gym_restructure.fixes import Fix
 from gym_restructure.io.archive import (
     Archive,
     PathLike,
     check_writable,
     open_archive,
-    pack_arrays,
-    unpack_arrays,
     write_archive,
 )
 from gym_restructure.io.values import decode, encode
@@ -32,18 +27,6 @@ from gym_restructure.io.values import decode, encode
 KIND = "RepairSession"
 
 Event = dict[str, Any]
-
-
-def fix_to_text(fix: Fix) -> str:
-    """A fix in a form that fits in an event: that of a saved repair, in Base64."""
-    file, arrays = io.BytesIO(), dict[str, Any]()
-    write_archive(file, Archive("Fix", pack_arrays(fix.to_json(), arrays), arrays))
-    return base64.b64encode(file.getvalue()).decode()
-
-
-def fix_from_text(text: str) -> Fix:
-    with open_archive(io.BytesIO(base64.b64decode(text)), "Fix") as archive:
-        return Fix.from_json(unpack_arrays(archive.data, archive.arrays))
 
 
 def _line(event: Event) -> bytes:
@@ -99,12 +82,19 @@ class Journal:
 
     @property
     def has_episodes(self) -> bool:
-        return any(event.get("told") or event.get("is_charged") for event in self.events)
+        """Whether any step was taken for this session, logs apart."""
+        return any(event.get("told") or event.get("adopted") for event in self.events)
+
+    @property
+    def episodes(self) -> list[Episode]:
+        """The logged episodes and the session's own, without refusals and looks at a start."""
+        values = (value for event in self.events for value in event.values())
+        return [value for value in values if isinstance(value, Episode) and len(value)]
 
     def for_replay(self) -> "Journal":
-        """A journal of the same session that holds only what `Memo` wrote. A replay adds the rest again."""
+        """A journal of this session that holds only the stored steps and fixes. A replay adds the rest."""
         journal = Journal(self.name)
-        journal.events = [event for event in self.events if "step" in event]
+        journal.events = [event for event in self.events if "step" in event or "candidate" in event]
         return journal
 
     def add(self, event: Event) -> None:
