@@ -176,7 +176,8 @@ def test_saving_rules_written_by_hand_shows_a_users_policy_only_real_states(tmp_
     real = set(all_states(4))
     failure = gr.FailurePredicate.from_prolog(ON_TO_ON, careful, changed_blocks())
     failure.save(tmp_path / "unused")
-    assert gr.load(tmp_path / "unused", careful).clauses == failure.clauses
+    with pytest.warns(UserWarning, match="unchecked"):
+        assert gr.load(tmp_path / "unused", careful).clauses == failure.clauses
     assert failure(np.array([4, 4, 0, 4]))
     failure.save(tmp_path / "used")
     with pytest.raises(ValueError, match="acts differently on 1 of 1"):
