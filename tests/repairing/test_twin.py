@@ -25,7 +25,9 @@ from repair_worlds import (
 from stable_baselines3 import PPO
 
 import gym_restructure as gr
+from gym_restructure.core.episodes import Runner
 from gym_restructure.core.objectives import Objective
+from gym_restructure.core.policies import Actor
 from gym_restructure.core.situations import Describer
 from gym_restructure.diagnosis import Actuators, Sensors
 from gym_restructure.diagnosis.interface import ActuatorState
@@ -33,7 +35,7 @@ from gym_restructure.experiments.benchmark.changes import DelayActions
 from gym_restructure.fixes import NO_FIX, FixedPolicy, Predictor
 from gym_restructure.repairing import constants
 from gym_restructure.repairing.log import Log
-from gym_restructure.repairing.twin.evolve import CorrectionSpace, evolve
+from gym_restructure.repairing.models.gradient import ResidualLearner
 from gym_restructure.repairing.twin.train import train
 from gym_restructure.repairing.twin.trials import TwinTrials
 from gym_restructure.repairing.twin.undo import undo_actuators, undo_sensors
@@ -140,13 +142,61 @@ def test_a_fix_that_the_twin_expects_to_harm_is_never_played():
     assert furthest(env_before=Cart(), free_budget=10) < 2 < 20 < furthest()
 
 
-def test_tuning_finds_the_offset_that_cancels_a_slope():
-    log = log_for(centring, Cart())
-    trials = TwinTrials(log, partial(Cart, slope=2))
-    space = CorrectionSpace(log, [TwinTrials(log, Cart).episode(NO_FIX)])
-    means = evolve(trials, space, NO_FIX, 0.1, 200)
-    *_, point = (next(means) for _ in range(25))
-    assert trials.policy(space.fix(point)).predict(np.zeros(2))[0] == pytest.approx([-2], abs=0.2)
+def learned_residual(policy, make_env, updates, units=0):
+    log = log_for(policy, make_env())
+    trials = TwinTrials(log, make_env)
+    log.unrewarded = [trials.episode(NO_FIX) for _ in range(3)]
+    learner = ResidualLearner(log, log.episodes)
+    learner.widen(units)
+    for _ in range(updates):
+        learner.update(trials.explore(NO_FIX, learner.explorer, 600))
+    return trials.policy(learner.fix())
+
+
+def test_the_policy_gradient_regains_what_a_slope_cost():
+    policy = learned_residual(centring, partial(Cart, slope=2), 40)
+    before, broken = mean_return(centring, Cart()), mean_return(centring, Cart(slope=2))
+    assert mean_return(policy, Cart(slope=2)) > broken + 0.8 * (before - broken)
+
+
+class Bandit(gym.Env):
+    """Pays for the action that is nearest to `wanted(observation)`."""
+
+    observation_space = gym.spaces.Box(-1, 1, (1,), np.float64)
+
+    def __init__(self, action_space, wanted):
+        self.action_space, self._wanted = action_space, wanted
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self._shown, self._steps = self.np_random.uniform(-1, 1, 1), 0
+        return self._shown, {}
+
+    def step(self, action):
+        reward = -abs(np.ravel(action)[0] - self._wanted(self._shown[0]))
+        self._shown, self._steps = self.np_random.uniform(-1, 1, 1), self._steps + 1
+        return self._shown, reward, False, self._steps == 50, {}
+
+
+def test_hidden_units_learn_what_no_linear_residual_can():
+    make = partial(Bandit, Bandit.observation_space, lambda x: x**2 - 0.5)
+    for units, expected in ((0, [-0.25] * 3), (64, [0.14, -0.5, 0.14])):
+        policy = learned_residual(lambda obs: np.zeros(1), make, 60, units)
+        assert policy.predict(np.array([[-0.8], [0], [0.8]]))[0].ravel() == pytest.approx(expected, abs=0.17)
+
+
+def test_the_policy_gradient_changes_a_choice_only_where_it_is_wrong():
+    policy = learned_residual(
+        lambda obs: 0, partial(Bandit, gym.spaces.Discrete(3), lambda x: 2 * (x > 0)), 40
+    )
+    assert policy.predict(np.array([[-0.5], [0.5]]))[0].tolist() == [0, 2]
+
+
+def test_logs_without_rewards_are_enough_for_a_search_in_the_twin():
+    played = Runner(Cart(slope=2)).play(Actor(centring, Cart().action_space), 0)
+    logged = gr.Episode(played.observations, played.actions, truncated=True)
+    result = gr.repair(centring, episodes=[logged], env_before=Cart(), free_budget=100_000, seed=0)
+    assert mean_return(result.policy, Cart(slope=2)) > mean_return(centring, Cart(slope=2)) / 2
 
 
 @pytest.mark.parametrize("where", ["processes", "dask"])
@@ -157,17 +207,17 @@ def test_workers_give_the_same_scores_as_one_process(where, monkeypatch):
     monkeypatch.setattr(constants, "STEPS_WORTH_SENDING", 0)
     log = log_for(centring, Cart())
     trials = TwinTrials(log, Cart)
-    alone = trials.scores(NO_FIX, range(5)).returns
+    alone = trials.scores(NO_FIX, range(5))
     trials._stage.envs = None  # This process can play no more.
     if where == "processes":
         log.jobs = 2
-        assert trials.scores(NO_FIX, range(5)).returns.tolist() == alone.tolist()
+        assert trials.scores(NO_FIX, range(5)) == alone
     else:
         with LocalCluster(
             n_workers=1, threads_per_worker=2, processes=False, dashboard_address=None
         ) as cluster:
             log.scheduler = cluster.scheduler_address
-            assert trials.scores(NO_FIX, range(5)).returns.tolist() == alone.tolist()
+            assert trials.scores(NO_FIX, range(5)) == alone
     assert log.free_steps == 400
 
 

@@ -50,8 +50,20 @@ CONDITIONS = ilp.Settings(noise=None, min_confidence=0.8, ungeneralised="drop", 
 
 # The linear residual.
 RESIDUAL_EPISODES, RESIDUAL_STEP = 100, 0.3
-MAX_RESIDUAL_WEIGHTS, FULL_COVARIANCE = 10_000, 150
+MAX_INPUTS, FULL_COVARIANCE = 1000, 150
 """With more weights than the second, CMA-ES adapts only their variances."""
+
+# The policy gradient.
+EXPLORATION = 0.17
+"""The noise on each output, in half-ranges of the action."""
+LEAST_CORRELATION, DECISIONS_AN_EPISODE = 0.2, 16
+"""Noise is held for as long as the inputs stay so correlated, but is drawn so often in a usual episode."""
+DISCOUNT_STEPS, TRACE_HOLDS, CRITIC_TRACE = (20, 13), 6, 0.95
+"""1 / (1 - gamma) is so many steps, and so many holds more. 1 / (1 - lambda) is so many holds."""
+DIVERGENCE, DAMPING, AVERAGING = 0.003, 0.01, 0.3
+"""The first, times the root of the number of draws, is an update's Kullback-Leibler divergence."""
+CRITIC_UNITS, HIDDEN_UNITS, GRADIENT_STEPS = 384, 256, 4800
+"""The last is the fewest steps behind an update."""
 
 # The search in a regression model. Work is counted in simulated steps, about two million a second.
 MODEL_WORK, MOST_WORK, LEAST_WORK = (24e6, 12e6), 10e6, 3e5
@@ -155,19 +167,20 @@ TWIN_LEVEL = 0.985
 CLIMB_SHARES = (0.15, 0.85)
 """The share of the free steps left that one climb may take: in a doubtful twin, and in a trusted one."""
 SEARCH_SHARES = (0.025, 0.4)
-"""Of those, the share for the search that needs no simulator: where CMA-ES is to follow, and if not."""
+"""Of those, the share for the search that needs no simulator: where a residual is to follow, and if not."""
 VALIDATION_STEPS, VALIDATION_EPISODES = 4000, ((4, 32), (32, 128))
 """What a fix is scored on in the twin: so many steps, within so many episodes of return, or of success."""
 LONGEST_FREE_EPISODE = 10_000
 STEPS_BEFORE_WORKERS, STEPS_WORTH_SENDING = 60_000, 2000
 DEAD_GAIN = 0.05
 """A motor or a sensor with less gain than this has no useful inverse."""
-FREE_BUDGET = 1_500_000
-SIDE_BY_SIDE, POPULATION = 8, (16, 48)
-"""The episodes that share a call of the policy, and the least and the most members of a generation."""
-TWIN_STEP, FIRST_HORIZON = 0.15, 200
-EVOLUTION_SHARE, STEPS_BETWEEN_CHECKS, STALLED_STEPS = 0.85, 24_000, 250_000
-"""A run of CMA-ES takes at most this share of the steps left, and ends after so many with no gain."""
+FREE_BUDGET = 1_100_000
+SIDE_BY_SIDE = 8
+"""The episodes that share a call of the policy."""
+SHORT_HORIZON, WHOLE_EVERY = 300, 5
+"""Where episodes never end early, they are cut to so many steps, but for every so many updates."""
+STEPS_BETWEEN_CHECKS, STALLED_STEPS = 30_000, (100_000, 200_000)
+"""A residual is scored so often. A linear one, and then a network, is left after so many with no gain."""
 LEARNING_COSTS, LEAST_TRAINING_STEPS, TRAINING_STAGES, WARM_UP_STEPS = (200, 15), 5000, 10, 500
 """The first is how many steps of a twin take as long as one of learning, off-policy and on-policy."""
 TABLE_FINETUNING = {"rate_decay": 0.0, "epsilon": 0.1, "epsilon_decay": 0.0}

@@ -129,6 +129,11 @@ class Log:
         return None if policy is None else Actor(policy, self.describer.action_space)
 
     @property
+    def episodes(self) -> list[Episode]:
+        """Every real episode, logged or asked for."""
+        return [*self.unrewarded, *(trial.episode for trial in self.trials)]
+
+    @property
     def seconds_left(self) -> float:
         return self.deadline - time.perf_counter()
 
@@ -177,8 +182,7 @@ class Log:
     def seen(self, most: int) -> list[tuple[Any, Mask | None]]:
         """Some observations with their masks, on which a saved file can recognise the old policy."""
         steps = [(observation, mask) for observation, _, mask in self.decisions(most)]
-        others = [*self.unrewarded, *(trial.episode for trial in self.trials)]
-        pairs = (pair for each in others for pair in zip(each.observations, each.masks, strict=False))
+        pairs = (pair for each in self.episodes for pair in zip(each.observations, each.masks, strict=False))
         return steps or list(islice(pairs, most))
 
     def fresh_seed(self) -> int:

@@ -46,7 +46,7 @@ class Columns:
 
     def __init__(self, log: Log) -> None:
         self.log, self.actions = log, log.actions
-        values = log.describer.values(log.trials[0].episode.observations[0])
+        values = log.describer.values(log.episodes[0].observations[0])
         self.features = [name for name, value in values.items() if not isinstance(value, str)]
         self._action_features = ComponentFeatures(self.actions.space, of_action=True)
         old = self._action_features.kinds if self.actions.is_continuous else [OLD_ACTION]

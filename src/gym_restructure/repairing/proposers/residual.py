@@ -13,13 +13,15 @@ def train_residual(log: Log) -> Proposer:
     if not can_take_a_residual(log):
         return
     yield Quote(constants.RESIDUAL_EPISODES * log.usual_length)
-    space = ResidualSpace(log, [decision[:2] for decision in log.decisions(1000)])
-    search = Cma(space.size, constants.RESIDUAL_STEP, log.fresh_seed())
+    space = ResidualSpace(log, log.episodes[:20])
+    shape = len(space.reach), space.inputs + 1
+    search = Cma(shape[0] * shape[1], constants.RESIDUAL_STEP / shape[1] ** 0.5, log.fresh_seed())
     while True:
         seed = log.fresh_seed() if log.replays else None
         trials = yield [
-            Play("Training a linear residual", space.fix(point), seed=seed) for point in search.ask()
+            Play("Training a linear residual", space.residual(point.reshape(shape)), seed=seed)
+            for point in search.ask()
         ]
         search.tell([sum(trial.rank > other.rank for other in trials) for trial in trials])
         if any(trial.is_good for trial in trials):
-            yield Proposal(space.fix(search.mean))
+            yield Proposal(space.residual(search.mean.reshape(shape)))

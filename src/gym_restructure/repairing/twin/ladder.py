@@ -1,4 +1,4 @@
-"""The kinds of fix that a twin makes free, cheapest first: undo, predict, search, tune, train."""
+"""The kinds of fix that a twin makes free, cheapest first: undo, predict, search, add a residual, train."""
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -15,8 +15,8 @@ from gym_restructure.repairing import constants
 from gym_restructure.repairing.candidates import Candidate
 from gym_restructure.repairing.driving import drive
 from gym_restructure.repairing.log import Log
+from gym_restructure.repairing.models.gradient import ResidualLearner
 from gym_restructure.repairing.models.residual_space import can_take_a_residual
-from gym_restructure.repairing.twin.evolve import CorrectionSpace, Residuals, Space, evolve
 from gym_restructure.repairing.twin.predict import TooShortError, learn_predictors
 from gym_restructure.repairing.twin.train import train
 from gym_restructure.repairing.twin.trials import TwinTrials
@@ -64,7 +64,7 @@ class Ladder:
         """The mean score of a fix in the twin: from a third of the starts, or from all of them."""
         scores = self._scores.setdefault(fix, [])
         if seeds := self._seeds[len(scores) : len(self._seeds) // (1 if is_thorough else 3)]:
-            scores += self._trials.scores(fix, seeds).scores.tolist()
+            scores += self._trials.scores(fix, seeds)
         return float(np.mean(scores))
 
     def spread(self, fix: Fix) -> float:
@@ -143,13 +143,9 @@ class Ladder:
         is_kept = set(undone.parts) <= set(self.best.parts) and self.best
         base = self.best if is_kept or self.predict(undone) < self.unfixed else undone
         yield self._searched(base)
-        if log.states_recur or not can_take_a_residual(log):
-            return
-        # Inputs are scaled by how they vary when things go well.
-        episodes = [self._before.trials.episode(NO_FIX) for _ in range(2)]
-        yield from self._evolved(CorrectionSpace(log, episodes), base, constants.TWIN_STEP)
-        steps = [step for each in episodes for step in zip(each.observations, each.actions, strict=False)]
-        yield from self._evolved(Residuals(log, steps), self.best, constants.TWIN_STEP)
+        if not log.states_recur and can_take_a_residual(log):
+            has_helped = self.score > (self.unfixed + self._aim) / 2
+            yield from self._residuals(self.best if has_helped else base)
 
     def _searched(self, base: Fix) -> Fix:
         """Run the search that needs no simulator, with the twin for its env."""
@@ -162,33 +158,34 @@ class Ladder:
         log.free_steps += session.steps
         return chain(base, session.result().policy.fix)
 
-    def _evolved(self, space: Space, base: Fix, step: float) -> Iterator[Fix]:
-        """Yield the search's mean now and then, until it stalls. Then try only its largest numbers."""
-        log = self._log
-        began = checked_at = improved_at = log.free_steps
-        until = began + constants.EVOLUTION_SHARE * (self._until - began)
-        means = evolve(self._trials, space, base, step, self._before.usual_length)
-        record, best_point = -np.inf, None
-        while space.size and self._goes_on and log.free_steps < until:
-            point = next(means)
-            if log.free_steps - checked_at < constants.STEPS_BETWEEN_CHECKS:
-                continue
-            fix = chain(base, space.fix(point))
-            best_point = point if self.consider(fix) else best_point
-            checked_at = log.free_steps
-            if self.predict(fix) > record + constants.MARKED_GAIN * abs(self._aim - self.unfixed):
-                record, improved_at = self.predict(fix), checked_at
-            elif checked_at - improved_at > max(constants.STALLED_STEPS, improved_at - began):
-                break
-        if best_point is not None:
-            self._simplify(space, base, best_point)
+    def _residuals(self, base: Fix) -> Iterator[Fix]:
+        """Learn a linear residual and, if that stalls, a network."""
+        log, trials = self._log, self._trials
+        # Inputs are scaled by how they vary when things go well, and when they do not.
+        episodes = [self._before.trials.episode(NO_FIX) for _ in range(2)] + [trials.episode(base)]
+        learner = ResidualLearner(log, episodes)
+        for units, patience in zip((0, constants.HIDDEN_UNITS), constants.STALLED_STEPS, strict=True):
+            learner.widen(units)
+            checked_at = improved_at = log.free_steps
+            record, scores = -np.inf, []
+            while self._goes_on and log.free_steps - improved_at < patience:
+                rollouts = trials.explore(base, learner.explorer, constants.GRADIENT_STEPS)
+                learner.update(rollouts)
+                scores += [each.score for each in rollouts]
+                if log.free_steps - checked_at < constants.STEPS_BETWEEN_CHECKS:
+                    continue
+                if self.consider(chain(base, learner.fix())) and not units and self._is_enough(self.score):
+                    self._simplify(base, learner)
+                checked_at, score, scores = log.free_steps, float(np.mean(scores)), []
+                if score > record + constants.MARKED_GAIN * abs(self._aim - self.unfixed):
+                    record, improved_at = score, checked_at
         yield self.best
 
-    def _simplify(self, space: Space, base: Fix, point: Any) -> None:
-        order = np.argsort(-np.abs(point))
+    def _simplify(self, base: Fix, learner: ResidualLearner) -> None:
+        """A few terms can be read, so take them if they do about as well."""
         least = min(self.score, self._aim) - constants.MARKED_GAIN * abs(self.score - self.unfixed)
-        for count in 2 ** np.arange(np.log2(len(point))).astype(int):
-            fix = chain(base, space.fix(np.where(np.isin(range(len(point)), order[:count]), point, 0.0)))
+        for terms in (count for count in (1, 2, 4) if count < learner.fix().size):
+            fix = chain(base, learner.fix(terms))
             if self.predict(fix) >= least and self.predict(fix, is_thorough=True) >= least:
                 self.best, self.score = fix, self.predict(fix)
                 return

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from gym_restructure.fixes import NO_FIX, Fix, Predictor, chain
 from gym_restructure.fixes.predictor import Layer
 from gym_restructure.repairing import constants
-from gym_restructure.repairing.twin.transient import TransientFix
+from gym_restructure.repairing.models.transient import TransientFix
 from gym_restructure.repairing.twin.trials import TwinTrials
 
 Floats = NDArray[np.float64]

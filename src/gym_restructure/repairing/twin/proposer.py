@@ -70,10 +70,6 @@ class TwinProposer:
         }
 
     @property
-    def _episodes(self) -> list[Episode]:
-        return [*self._log.unrewarded, *(trial.episode for trial in self._log.trials)]
-
-    @property
     def _aim(self) -> float:
         """What to reach in the twin: more than the goal, since showing the goal takes a margin."""
         goal = self._log.objective.goal
@@ -137,9 +133,9 @@ class TwinProposer:
         log = self._log
         request = Play("Watching the old policy, to see what changed", max_steps=constants.DIAGNOSIS_STEPS)
         while True:
-            if self._episodes:
+            if log.episodes:
                 fit = self._refit()
-                seen = sum(map(len, self._episodes))
+                seen = sum(map(len, log.episodes))
                 # Trying a fix brings more steps too, so a first cause is enough to go on.
                 has_cause = fit.has_changes and (fit.trusted or log.states_recur)
                 if has_cause or not fit.wants or seen >= constants.MOST_DIAGNOSIS_STEPS or not log.budget:
@@ -147,7 +143,7 @@ class TwinProposer:
                 if fit.wants == "exploration":
                     request = self._exploring()
             trial = yield from play(request)
-            if not len(trial.episode) and self._episodes:
+            if not len(trial.episode) and log.episodes:
                 return self._refit()
 
     def _exploring(self) -> Play:
@@ -165,7 +161,7 @@ class TwinProposer:
         )
 
     def _refit(self) -> _Fit:
-        log, episodes = self._log, self._episodes
+        log, episodes = self._log, self._log.episodes
         if self._fitted_trials < len(episodes):
             self._fitted_trials = len(episodes)
             previous, seconds, seed = log.diagnosis, max(min(log.seconds_left, 120.0), 0.1), len(log.trials)

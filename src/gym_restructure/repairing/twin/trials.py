@@ -1,35 +1,24 @@
 """Playing many episodes in a twin: a few side by side for each call of the policy, and on every core."""
 
+import itertools
+import math
 import uuid
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, ExitStack
-from typing import Any, NamedTuple
+from typing import Any, TypeVar
 
 import cloudpickle
 import gymnasium as gym
 import numpy as np
-from numpy.typing import NDArray
 
 from gym_restructure.core.episodes import Episode, Runner, kept_observation
 from gym_restructure.core.policies import Actor, mask_reader
-from gym_restructure.fixes import Fix, FixedPolicy
+from gym_restructure.fixes import Fix, FixedPolicy, chain
 from gym_restructure.repairing import constants
 from gym_restructure.repairing.log import Log
+from gym_restructure.repairing.models.gradient import NoisyResidual, Rollout
 
-Batch = tuple[Fix, Sequence[int]]
-"""A fix, and the seeds of episodes that it plays side by side."""
-
-
-class Scores(NamedTuple):
-    """For each episode: the objective's score, the return, its length, whether the env ended it, and
-    the mean reward of its last quarter.
-    """
-
-    scores: NDArray[np.float64]
-    returns: NDArray[np.float64]
-    lengths: NDArray[np.float64]
-    terminated: NDArray[np.float64]
-    last_rewards: NDArray[np.float64]
+Result = TypeVar("Result")
 
 
 class _Stage:
@@ -39,6 +28,7 @@ class _Stage:
         assert log.offline is not None
         self.old_policy, self.make_env = log.offline.policy, make_env
         self.describer, self.limits, self.objective = log.describer, log.limits, log.objective
+        self.longest = log.max_episode_steps or constants.LONGEST_FREE_EPISODE
         self.envs: list[gym.Env[Any, Any]] = []
 
     def __getstate__(self) -> dict[str, Any]:
@@ -47,8 +37,21 @@ class _Stage:
     def policy(self, fix: Fix) -> FixedPolicy:
         return FixedPolicy(self.old_policy, fix, self.describer, self.limits)
 
-    def play(self, fix: Fix, seeds: Sequence[int], max_steps: int) -> NDArray[np.float64]:
-        """Return a row of `Scores` for each seed."""
+    def scores(self, fix: Fix, seeds: Sequence[int]) -> list[tuple[float, int]]:
+        """The score and the length of an episode from each seed."""
+        return [
+            (self.objective.score(each), len(each.rewards)) for each in self._play(fix, seeds, self.longest)
+        ]
+
+    def rollouts(
+        self, base: Fix, explorer: NoisyResidual, seeds: Sequence[int], max_steps: int
+    ) -> list[Rollout]:
+        episodes, objective = self._play(chain(base, explorer), seeds, max_steps), self.objective
+        successes = [objective.succeeded(each) if objective.is_success else None for each in episodes]
+        return explorer.rollouts(episodes, successes)
+
+    def _play(self, fix: Fix, seeds: Sequence[int], max_steps: int) -> list[Episode]:
+        """Play side by side. Where only the return counts, an episode keeps just its rewards and its end."""
         self.envs += [self.make_env() for _ in seeds[len(self.envs) :]]
         envs, actor = self.envs[: len(seeds)], Actor(self.policy(fix), self.describer.action_space)
         observations = [
@@ -74,28 +77,17 @@ class _Stage:
             running = [row for row in running if not episodes[row].finished]
         for row in running:
             episodes[row].truncated = True
-        return np.array(
-            [
-                (
-                    self.objective.score(e),
-                    e.total_reward,
-                    len(e.rewards),
-                    e.terminated,
-                    np.mean(e.rewards[len(e.rewards) * 3 // 4 :]),
-                )
-                for e in episodes
-            ]
-        )
+        return episodes
 
 
 _stage_in_worker: dict[str, _Stage] = {}
 
 
-def _play_in_worker(name: str, pickled: bytes, batches: Sequence[Batch], max_steps: int) -> list[Any]:
+def _play_in_worker(name: str, pickled: bytes, task: Callable[..., Any], batches: Sequence[Any]) -> list[Any]:
     if name not in _stage_in_worker:
         _stage_in_worker.clear()
         _stage_in_worker[name] = cloudpickle.loads(pickled)
-    return [_stage_in_worker[name].play(*batch, max_steps) for batch in batches]
+    return [task(_stage_in_worker[name], *batch) for batch in batches]
 
 
 class TwinTrials:
@@ -108,36 +100,60 @@ class TwinTrials:
     def __init__(self, log: Log, make_env: Any) -> None:
         self.log, self.env, self._stage = log, make_env(), _Stage(log, make_env)
         self.old_policy, self.policy = self._stage.old_policy, self._stage.policy
-        self.longest = log.max_episode_steps or constants.LONGEST_FREE_EPISODE
         # Any other policy may keep a state inside itself.
         self.width = constants.SIDE_BY_SIDE if log.old.takes_batches else 1
-        self._name, self._last_steps = uuid.uuid4().hex, 0.0
+        self._can_end_early, self._rounds = False, itertools.count()
+        self._name, self._last_steps, self._last_length = uuid.uuid4().hex, 0, float(self._stage.longest)
 
     def episode(self, fix: Fix, max_steps: int | None = None) -> Episode:
         actor = Actor(self.policy(fix), self.env.action_space)
-        episode = Runner(self.env).play(actor, self.log.fresh_seed(), max_steps=max_steps or self.longest)
+        episode = Runner(self.env).play(
+            actor, self.log.fresh_seed(), max_steps=max_steps or self._stage.longest
+        )
         self.log.free_steps += len(episode)
         return episode
 
-    def scores(self, fix: Fix, seeds: Sequence[int]) -> Scores:
-        return self.play(
-            [(fix, seeds[first : first + self.width]) for first in range(0, len(seeds), self.width)]
-        )
+    def scores(self, fix: Fix, seeds: Sequence[int]) -> list[float]:
+        """The objective's score of an episode from each seed."""
+        batches = [(fix, seeds[first : first + self.width]) for first in range(0, len(seeds), self.width)]
+        scores, lengths = zip(*self._run(_Stage.scores, batches), strict=True)
+        self._count(lengths)
+        return list(scores)
 
-    def play(self, batches: Sequence[Batch], max_steps: int | None = None) -> Scores:
-        """Play batches of at most `width` episodes. The number of workers does not change the result."""
-        log, max_steps = self.log, max_steps or self.longest
+    def explore(self, base: Fix, new_explorer: Callable[[], NoisyResidual], steps: int) -> list[Rollout]:
+        """Play for about `steps` steps, in at least two batches."""
+        # Where nothing ends an episode, many first parts teach more than a few whole ones do.
+        is_cut = (
+            not (self._can_end_early or self.log.objective.is_success)
+            and next(self._rounds) % constants.WHOLE_EVERY
+        )
+        horizon = constants.SHORT_HORIZON if is_cut else self._stage.longest
+        episodes = steps / min(self._last_length if self._can_end_early else math.inf, horizon)
+        count = max(round(episodes / self.width), 2)
+        width = int(np.clip(math.ceil(episodes / count), min(3, self.width), self.width))
+        batches = [
+            (base, new_explorer(), [self.log.fresh_seed() for _ in range(width)], horizon)
+            for _ in range(count)
+        ]
+        rollouts = self._run(_Stage.rollouts, batches)
+        self._can_end_early |= any(len(each.rewards) < horizon for each in rollouts)
+        self._count([len(each.rewards) for each in rollouts])
+        return rollouts
+
+    def _count(self, lengths: Sequence[int]) -> None:
+        self._last_steps, self._last_length = sum(lengths), sum(lengths) / len(lengths)
+        self.log.free_steps += self._last_steps
+
+    def _run(self, task: Callable[..., list[Result]], batches: Sequence[Any]) -> list[Result]:
+        """Join what `task` gives for each batch. The number of workers does not change that."""
+        log, results = self.log, None
         # Workers take a second or two to start, and each batch has to be sent to them.
         is_large = len(batches) > 1 and self._last_steps >= constants.STEPS_WORTH_SENDING
-        rows = None
         if is_large and log.free_steps >= constants.STEPS_BEFORE_WORKERS and (log.jobs != 1 or log.scheduler):
-            rows = self._on_workers(batches, max_steps)
-        result = Scores(*np.vstack(rows or [self._stage.play(*batch, max_steps) for batch in batches]).T)
-        self._last_steps = result.lengths.sum()
-        log.free_steps += int(self._last_steps)
-        return result
+            results = self._on_workers(task, batches)
+        return [each for part in results or [task(self._stage, *batch) for batch in batches] for each in part]
 
-    def _on_workers(self, batches: Sequence[Batch], max_steps: int) -> list[Any] | None:
+    def _on_workers(self, task: Callable[..., Any], batches: Sequence[Any]) -> list[Any] | None:
         import joblib
 
         log = self.log
@@ -148,9 +164,9 @@ class TwinTrials:
             return None
         with _backend(log.scheduler):
             count = min(joblib.effective_n_jobs(-1 if log.scheduler else log.jobs), len(batches))
-            task = joblib.delayed(_play_in_worker)
+            job = joblib.delayed(_play_in_worker)
             shares = joblib.Parallel(count)(
-                task(self._name, pickled, batches[first::count], max_steps) for first in range(count)
+                job(self._name, pickled, task, batches[first::count]) for first in range(count)
             )
         return [shares[index % count][index // count] for index in range(len(batches))]
 

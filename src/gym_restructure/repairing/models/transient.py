@@ -1,4 +1,4 @@
-"""A base for fixes that exist only while a twin is played, and are never handed over."""
+"""A base for fixes that exist only while a search plays them, and are never handed over."""
 
 from collections.abc import Mapping
 from typing import Any
