@@ -262,6 +262,8 @@ def test_a_checkpoint_overwrites_no_unfinished_session_and_no_other_file(tmp_pat
     for taken in (path, notes):
         with pytest.raises(FileExistsError, match="choose another name"):
             gr.repair(stacker, blocks(), seed=0, checkpoint=taken)
+        with pytest.raises(FileExistsError, match="choose another name"):
+            begin("exploring")[0].save(taken)
     gr.repair(stacker, blocks(), budget=30, seed=0, checkpoint=(ran_out := tmp_path / "short.zip"))
     with pytest.raises(FileExistsError, match="extend"):
         gr.repair(stacker, blocks(), seed=0, checkpoint=ran_out)

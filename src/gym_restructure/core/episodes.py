@@ -61,7 +61,13 @@ class Episode:
         return len(self.actions)
 
     def record(self, action: Any, mask: Mask | None, outcome: tuple[Any, ...]) -> None:
-        """Add a step: the action, the mask under which it was chosen, and what `env.step` returned."""
+        """Add a step.
+
+        Args:
+            action: What was passed to `env.step`.
+            mask: The legal actions when it was chosen, or None.
+            outcome: The five values that `env.step` returned.
+        """
         if len(outcome) != 5:
             raise ValueError(
                 f"The env's step gave {len(outcome)} values: expected Gymnasium's five, not Gym's four."

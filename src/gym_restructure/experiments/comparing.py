@@ -147,6 +147,8 @@ def _scenario(given: Scenario | PathLike | None, fields: dict[str, Any]) -> Scen
         return Scenario(**{"name": "comparison", **fields})
     if not isinstance(given, str | Scenario):
         raise TypeError(f"scenario={given!r} is not allowed: expected a name, a Scenario or a TOML file.")
+    if "make_env" in fields:  # Or the policies would be scored in the env that it replaces.
+        fields = {"make_scoring_env": None, **fields}
     return dataclasses.replace(get_scenario(given) if isinstance(given, str) else given, **fields)
 
 

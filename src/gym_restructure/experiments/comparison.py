@@ -88,7 +88,11 @@ class Comparison:
         return default_level(self.by_method.values()) if target is None else float(target)
 
     def level_of(self, run: RunRecord) -> float:
-        """The `target`, but by default no more than this seed's old policy scored before the change."""
+        """The `target`, but by default no more than this seed's old policy scored before the change.
+
+        Args:
+            run: One of `runs`.
+        """
         if self.settings["scenario"]["target"] is None and math.isfinite(self.target):
             return min(self.target, ceiling(run.objective, run.before))
         return self.target

@@ -79,6 +79,10 @@ class Run:
 
     Attributes:
         env: The changed env. Its steps are counted.
+        scenario: The change.
+        old_policy: This run's own copy of it, or None where plain agents are compared.
+        seed: For all of the method's random numbers.
+        budget: The most steps to take in `env`.
         objective: "success" or "return": what the scores are.
         success: Judges an episode. Under the objective "return" with no test of the scenario's, an episode
             succeeds if it earns half of what the change cost; None if that is unknown.

@@ -130,7 +130,7 @@ def holds_other_work(path: PathLike, name: str = "") -> bool:
         return False
     try:
         with open_archive(target, KIND) as archive:
-            journal = Journal.read(archive, target)
-            return journal.name != name and journal.has_episodes and not archive.data["is_over"]
+            is_spent = archive.data["name"] == name or archive.data["is_over"]
+            return not is_spent and Journal.read(archive, target).has_episodes
     except ValueError:
         return True

@@ -30,7 +30,7 @@ BEGAN_AGAIN = "On resuming, the search took another turn, so it began again. Eve
 
 
 @dataclass(eq=False)
-class Pending:
+class PendingRequest:
     """A request, and its trial once it is told. A spare one only keeps an env busy."""
 
     number: int
@@ -62,11 +62,11 @@ class Dispatcher:
         self._overridden = 0
         self._program = race.run()
         self._wanted: deque[Play] = deque()
-        self._pending: deque[Pending] = deque()
+        self._pending: deque[PendingRequest] = deque()
         self._trials: list[Trial] | None = None
         self._calls: list[tuple[int, Call | None]] = []
         self._asked = self._refusals_in_a_row = 0
-        self._unjudged: deque[Pending] = deque()
+        self._unjudged: deque[PendingRequest] = deque()
         self._searches_again = False
         self._stored = {event["candidate"]: event for event in journal.events if "candidate" in event}
         self._adopted: dict[str | None, Candidate] = {}
@@ -179,7 +179,7 @@ class Dispatcher:
         seed = log.fresh_seed() if play.seed is None else play.seed
         policy = EpisodePolicy(log, play, old, partial(self._note_call, self._asked))
         request = Request(policy, play.purpose, max_steps, seed)
-        self._pending.append(Pending(self._asked, play, request, is_spare))
+        self._pending.append(PendingRequest(self._asked, play, request, is_spare))
         self._asked += 1
 
     def _note_call(self, number: int, call: Call | None) -> None:
@@ -195,17 +195,17 @@ class Dispatcher:
             )
         return old if policy is None else Actor(policy, old.action_space)
 
-    def find(self, request: Request | None) -> Pending:
+    def find(self, request: Request | None) -> PendingRequest:
         """The pending form of an open request: by default, of the first."""
         for each in self._pending:
             if each.trial is None and (request is None or request is each.request):
                 return each
         raise ValueError("No such request is open: call ask() first, and answer each request once.")
 
-    def numbered(self, number: int) -> Pending | None:
+    def numbered(self, number: int) -> PendingRequest | None:
         return next((each for each in self._pending if each.number == number and each.trial is None), None)
 
-    def tell_again(self, pending: Pending, event: Event) -> None:
+    def tell_again(self, pending: PendingRequest, event: Event) -> None:
         """Take in a saved episode, without asking the old policy or the test of success."""
         pending.request.policy.finish()
         self._take(pending, self._trial_of(event, event["told"], pending.play.fix))
@@ -221,7 +221,7 @@ class Dispatcher:
         with self._changing():
             self._take(pending, trial)
 
-    def _take(self, pending: Pending, trial: Trial) -> None:
+    def _take(self, pending: PendingRequest, trial: Trial) -> None:
         log, request, episode = self.log, pending.request, trial.episode
         pending.trial = trial
         is_cut = 0 < len(episode) < request.max_steps and not (episode.finished or trial.is_in_a_loop)
@@ -261,7 +261,7 @@ class Dispatcher:
         while self._pending and self._pending[0].trial is not None:
             self._absorb(self._pending.popleft())
 
-    def _absorb(self, pending: Pending) -> None:
+    def _absorb(self, pending: PendingRequest) -> None:
         log, play, trial = self.log, pending.play, pending.trial
         assert trial is not None and self._trials is not None
         episode = trial.episode
@@ -284,7 +284,7 @@ class Dispatcher:
             self._unjudged.append(pending)
         self._trials += [] if pending.is_spare else [trial]
 
-    def _judge(self, pending: Pending, was_cut: bool = False) -> None:
+    def _judge(self, pending: PendingRequest, was_cut: bool = False) -> None:
         """Count an episode as evidence. `was_cut` if a limit had ended the session before it could count."""
         play, trial = pending.play, pending.trial
         assert trial is not None and play.on_trial is not None

@@ -9,7 +9,6 @@ from gym_restructure.core.episodes import Runner
 from gym_restructure.core.policies import check_spaces
 from gym_restructure.descriptions import Description, offered_description
 from gym_restructure.io.archive import PathLike
-from gym_restructure.io.journal import holds_other_work
 from gym_restructure.repairing import constants
 from gym_restructure.repairing.driving import Progress, SpacesChangedError, drive
 from gym_restructure.repairing.result import RepairResult
@@ -41,6 +40,11 @@ def repair(
         env: The changed env, or a vector of them, Gymnasium's or SB3's. Its episodes must end. With None,
             the fix rests on `episodes` alone, and is unverified.
         budget: The most real steps to take. Fewer are taken once the evidence suffices.
+        checkpoint: A file in which to keep the session up to date, for `gr.load` and `resume`. One that holds
+            an unfinished session is refused.
+        progress: Called after each episode with the steps so far and what is being done.
+
+    Keyword Args:
         success: Judges a finished `Episode`. By default `info["is_success"]` or `info["success"]` does. With
             none of these, the mean return is raised.
         level: The success rate to reach: 0.9 by default.
@@ -61,9 +65,6 @@ def repair(
         max_resets: Stop at this many resets.
         time_limit: Stop after this many seconds.
         seed: Makes the result repeatable.
-        checkpoint: A file in which to keep the session up to date, for `gr.load` and `resume`. One
-            that holds an unfinished session is refused.
-        progress: Called after each episode with the steps so far and what is being done.
 
     Example:
         >>> import gymnasium as gym
@@ -150,11 +151,6 @@ def _run(
 ) -> RepairResult:
     log = session._dispatcher.log
     if checkpoint is not None:
-        if holds_other_work(checkpoint, session._journal.name):
-            raise FileExistsError(
-                f"checkpoint={str(checkpoint)!r} holds an unfinished session, or some other file: "
-                "go on with gr.load and gr.resume, after extend() if it ran out, or choose another name."
-            )
         session.save(checkpoint, keep_saving=True)
     run = drive if isinstance(env, Runner) else drive_in_parallel
     try:

@@ -45,6 +45,8 @@ class RepairResult:
         failed_episodes: The episodes that failed, or were given up. With no test of success: those that the
             env ended short of the target.
         resets: Every call of `reset`.
+        budget: The most real steps that were allowed.
+        seconds: The time that it took, by the clock.
         replays: Whether seeded replays held, as far as they were tried.
         success: Says whether an episode succeeded or, with no test of that, reached the target.
         history: Each policy that was for a time the best so far, after the real step from which it was.

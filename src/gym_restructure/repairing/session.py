@@ -20,7 +20,7 @@ from gym_restructure.fixes import FixedPolicy
 from gym_restructure.fixes.limits import Limits
 from gym_restructure.io.archive import PathLike, check_writable
 from gym_restructure.io.fingerprint import Fingerprint
-from gym_restructure.io.journal import Journal
+from gym_restructure.io.journal import Journal, holds_other_work
 from gym_restructure.repairing import constants
 from gym_restructure.repairing.dispatcher import Dispatcher
 from gym_restructure.repairing.log import Log
@@ -274,9 +274,14 @@ class RepairSession:
         """Write the session, with no pickle. `gr.load(path, old_policy, ...)` resumes it.
 
         Args:
-            path: Where to write.
+            path: Where to write. A file that holds another unfinished session, or no session, is refused.
             keep_saving: Also append each later episode to `path` + ".journal", which `load` reads with it.
         """
+        if holds_other_work(path, self._journal.name):
+            raise FileExistsError(
+                f"{path} holds an unfinished session, or some other file: choose another name, "
+                "or go on with gr.load, and extend() if it ran out."
+            )
         state, setup = self._state or self._dispatcher, self._setup
         seen = state.log.seen(1000)
         observations, masks = [each[0] for each in seen], [each[1] for each in seen]

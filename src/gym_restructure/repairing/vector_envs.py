@@ -16,7 +16,7 @@ from gym_restructure.core.spaces import unbatch
 from gym_restructure.descriptions import Description, offered_description
 
 
-class Outcome(NamedTuple):
+class EnvStep(NamedTuple):
     """What one env did in a step: `step`'s five values unless it only reset, and its next episode's start."""
 
     step: tuple[Any, ...] | None
@@ -75,7 +75,7 @@ class GymnasiumEnvs:
         options = {"reset_mask": np.arange(self.count) == row}
         return unbatch(self.spaces[0], self._envs.reset(seed=[seed] * self.count, options=options)[0])[row]  # type: ignore[arg-type]
 
-    def step(self, actions: Sequence[Any]) -> list[Outcome]:
+    def step(self, actions: Sequence[Any]) -> list[EnvStep]:
         batch, rewards, terminated, truncated, infos = self._envs.step(_joined(self.spaces[1], actions))
         shown = starts = [kept_observation(each) for each in unbatch(self.spaces[0], batch)]
         was_resetting, ended = self._is_resetting, np.logical_or(terminated, truncated)
@@ -90,7 +90,7 @@ class GymnasiumEnvs:
                 info, last = info.get("final_info", {}), info["final_obs"]
             step = None if was_resetting[row] else (last, rewards[row], terminated[row], truncated[row], info)
             begins = was_resetting[row] or (ended[row] and self.resets_at_once)
-            outcomes.append(Outcome(step, starts[row] if begins else None))
+            outcomes.append(EnvStep(step, starts[row] if begins else None))
         return outcomes
 
 
@@ -127,7 +127,7 @@ class SB3Envs:
     def restart(self, row: int, seed: int) -> Any:
         return self._envs.env_method("reset", seed=seed, indices=[row])[0][0]
 
-    def step(self, actions: Sequence[Any]) -> list[Outcome]:
+    def step(self, actions: Sequence[Any]) -> list[EnvStep]:
         batch, rewards, dones, infos = self._envs.step(_joined(self.spaces[1], actions))
         outcomes = []
         for shown, reward, done, info in zip(
@@ -136,7 +136,7 @@ class SB3Envs:
             truncated = done and info.get("TimeLimit.truncated", False)
             last = info["terminal_observation"] if done else shown
             step = last, reward, done and not truncated, truncated, info
-            outcomes.append(Outcome(step, shown if done else None))
+            outcomes.append(EnvStep(step, shown if done else None))
         return outcomes
 
 

@@ -15,7 +15,7 @@ from gym_restructure.reports.errors import one_line
 from gym_restructure.reports.failure_map import Judged, failure_map
 from gym_restructure.reports.figures import save_figure
 from gym_restructure.reports.filming import before_and_after, drawing, endings
-from gym_restructure.reports.regions import Region
+from gym_restructure.reports.regions import RuleRegion
 
 
 class Mended(NamedTuple):
@@ -61,7 +61,7 @@ def failures(
     describer: Describer,
     clauses: Sequence[str],
     out: Path,
-    regions: Sequence[Region] = (),
+    regions: Sequence[RuleRegion] = (),
     meaning: str = "",
 ) -> str:
     """The section on where the old policy fails. `meaning` says what counts as a failure, if need be."""

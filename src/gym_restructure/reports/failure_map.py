@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from gym_restructure.core.episodes import Episode
 from gym_restructure.core.situations import Describer
 from gym_restructure.reports.figures import COLOURS, as_text, new_figure
-from gym_restructure.reports.regions import Region
+from gym_restructure.reports.regions import RuleRegion
 
 Judged = Sequence[tuple[Episode, bool]]
 
@@ -28,7 +28,7 @@ _REGION_COLOURS = COLOURS[2:]
 
 
 def failure_map(
-    episodes: Judged, describer: Describer, clauses: Sequence[str] = (), regions: Sequence[Region] = ()
+    episodes: Judged, describer: Describer, clauses: Sequence[str] = (), regions: Sequence[RuleRegion] = ()
 ) -> Figure | None:
     """Draw the old policy's paths over the two most telling features, if the observations are numbers."""
     episodes = episodes[:MOST_EPISODES]
@@ -74,7 +74,7 @@ def failure_map(
     return figure
 
 
-def _draw_regions(axes: Axes, regions: Sequence[Region], names: Sequence[str | None]) -> None:
+def _draw_regions(axes: Axes, regions: Sequence[RuleRegion], names: Sequence[str | None]) -> None:
     axes.autoscale_view()
     limits, labelled = (axes.get_xlim(), axes.get_ylim()), set()
     for region in regions:

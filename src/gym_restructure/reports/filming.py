@@ -32,7 +32,7 @@ class Film(NamedTuple):
     frames: dict[int, Image.Image]
 
 
-class Replay:
+class RecordedActions:
     """Takes the given actions again."""
 
     def __init__(self, actions: Sequence[Any]) -> None:
@@ -133,7 +133,7 @@ def endings(runner: Runner, episodes: Judged) -> Figure | None:
     failures = sum(map(len, groups.values()))
     shots = []
     for ending, group in sorted(groups.items(), key=lambda item: -len(item[1]))[:MOST_ENDINGS]:
-        taken = film(runner, group[0].seed, Replay(group[0].actions), len(group[0]), len(group[0]))
+        taken = film(runner, group[0].seed, RecordedActions(group[0].actions), len(group[0]), len(group[0]))
         # An env that does not replay would show some other ending.
         if key(taken.episode.observations[-1]) == ending:
             shots.append((taken.frames[max(taken.frames)], f"{len(group)} of {failures} failures"))
@@ -145,7 +145,9 @@ def before_and_after(
 ) -> bytes | None:
     """A GIF of two lists of actions from one start, unless they do not fail and succeed as they did."""
     stride = -(-max(len(before), len(after)) // MOST_FRAMES)
-    old, new = (film(runner, start, Replay(actions), stride, len(actions)) for actions in (before, after))
+    old, new = (
+        film(runner, start, RecordedActions(actions), stride, len(actions)) for actions in (before, after)
+    )
     key = key_function(runner.env.observation_space)
     is_one_start = key(old.episode.observations[0]) == key(new.episode.observations[0])
     if success(old.episode) or not success(new.episode) or not is_one_start:

@@ -15,13 +15,13 @@ from gym_restructure.prolog.terms import signature
 MOST_STEPS = 2_000
 
 
-class Step(NamedTuple):
+class JudgedStep(NamedTuple):
     episode: Episode
     time: int
     succeeded: bool
 
 
-class Region(NamedTuple):
+class RuleRegion(NamedTuple):
     """Where one rule, or one way to meet a condition, applies.
 
     Attributes:
@@ -34,28 +34,30 @@ class Region(NamedTuple):
     number: int
     ranges: dict[str, tuple[float, float]]
     is_whole: bool
-    steps: list[Step]
+    steps: list[JudgedStep]
 
 
-def some_steps(episodes: Sequence[tuple[Episode, bool]]) -> list[Step]:
+def some_steps(episodes: Sequence[tuple[Episode, bool]]) -> list[JudgedStep]:
     steps = [
-        Step(episode, time, succeeded) for episode, succeeded in episodes for time in range(len(episode))
+        JudgedStep(episode, time, succeeded)
+        for episode, succeeded in episodes
+        for time in range(len(episode))
     ]
     return steps[:: -(-len(steps) // MOST_STEPS) or 1]
 
 
-def regions(fix: Fix, describer: Describer, steps: Sequence[Step]) -> list[Region]:
+def regions(fix: Fix, describer: Describer, steps: Sequence[JudgedStep]) -> list[RuleRegion]:
     texts = [(statement.clause or "").splitlines() for statement in fix.statements(describer)]
     return [
-        Region(number, *_ranges(clause, describer, is_alone), found)
+        RuleRegion(number, *_ranges(clause, describer, is_alone), found)
         for clause, found, is_alone in _applying(fix, describer, steps, True)
         for number in [place for place, lines in enumerate(texts, 1) if str(clause) in lines][:1]
     ]
 
 
 def _applying(
-    fix: Fix, describer: Describer, steps: Sequence[Step], is_outermost: bool
-) -> Iterator[tuple[Clause, list[Step], bool]]:
+    fix: Fix, describer: Describer, steps: Sequence[JudgedStep], is_outermost: bool
+) -> Iterator[tuple[Clause, list[JudgedStep], bool]]:
     for part in fix.parts:
         if isinstance(part, Rules):
             goal, clauses = instead(Var("Action")), part.clauses

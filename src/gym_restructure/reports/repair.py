@@ -23,8 +23,8 @@ from gym_restructure.reports import page
 from gym_restructure.reports.evidence import failures, saved_animation, saved_image, unless_it_fails
 from gym_restructure.reports.failure_map import Judged
 from gym_restructure.reports.figures import COLOURS, new_figure
-from gym_restructure.reports.filming import MOST_FRAMES, Replay, drawing, film, side_by_side, stills
-from gym_restructure.reports.regions import Region, Step, regions, some_steps
+from gym_restructure.reports.filming import MOST_FRAMES, RecordedActions, drawing, film, side_by_side, stills
+from gym_restructure.reports.regions import JudgedStep, RuleRegion, regions, some_steps
 from gym_restructure.reports.starts import held_out_starts
 from gym_restructure.reports.tables import json_text, write_text
 from gym_restructure.reports.traces import traces_figure
@@ -160,7 +160,7 @@ def _diagnosis(result: RepairResult, folder: Path) -> str:
 
 
 def _fix(
-    result: RepairResult, runner: Runner, steps: list[Step], found: list[Region], folder: Path
+    result: RepairResult, runner: Runner, steps: list[JudgedStep], found: list[RuleRegion], folder: Path
 ) -> list[str]:
     statements, share = result.statements, result.changed_share
     totals = {flag: sum(step.succeeded == flag for step in steps) for flag in (False, True)}
@@ -182,7 +182,7 @@ def _fix(
     ]
 
 
-def _examples(result: RepairResult, runner: Runner, found: Sequence[Region], folder: Path) -> str:
+def _examples(result: RepairResult, runner: Runner, found: Sequence[RuleRegion], folder: Path) -> str:
     """Relations have no axes to draw a region on, so show states that lie in it."""
     key, describer = key_function(runner.env.observation_space), result.describer
     # A fix with memory has no answer for one step alone.
@@ -192,7 +192,7 @@ def _examples(result: RepairResult, runner: Runner, found: Sequence[Region], fol
         distinct = {key(step.episode.observations[step.time]): step for step in reversed(region.steps)}
         for state, (episode, time, _) in list(distinct.items())[: max(1, MOST_EXAMPLES // len(found))]:
             with drawing(runner.env):
-                taken = film(runner, episode.seed, Replay(episode.actions), time or 1, time)
+                taken = film(runner, episode.seed, RecordedActions(episode.actions), time or 1, time)
             if key(taken.episode.observations[-1]) == state and len(shots) < MOST_EXAMPLES:
                 mask = episode.masks[time] if episode.masks else None
                 new = Actor(fixed, runner.env.action_space)(episode.observations[time], mask)

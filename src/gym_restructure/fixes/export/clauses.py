@@ -47,7 +47,7 @@ def term_value(term: Term) -> object:
     return (term.functor, *map(term_value, term.args)) if isinstance(term, Struct) else term
 
 
-class Program:
+class RuleFunctions:
     """The functions for some rules, and for all that they call.
 
     Args:
@@ -114,7 +114,7 @@ def refuse(reason: str) -> NoReturn:
 class _Body:
     """One rule, as nested statements: each of `_steps` is "for", "if", "let" or "cut", with its code."""
 
-    def __init__(self, program: Program, only_facts: bool = False) -> None:
+    def __init__(self, program: RuleFunctions, only_facts: bool = False) -> None:
         self._program, self._use, self._only_facts = program, program.library.use, only_facts
         self._steps: list[tuple[str, str]] = []
         self._values: dict[Term, str] = {}

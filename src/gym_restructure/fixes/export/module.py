@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from gym_restructure.core.policies import detached
 from gym_restructure.fixes.conditions import APPLIES, RuleCondition
 from gym_restructure.fixes.export import runtime
-from gym_restructure.fixes.export.clauses import ASKED, IS_SITUATION, Program, term_value
+from gym_restructure.fixes.export.clauses import ASKED, IS_SITUATION, RuleFunctions, term_value
 from gym_restructure.fixes.export.policies import stock_action
 from gym_restructure.fixes.export.sources import Code, Library, assignment, comment, literal
 from gym_restructure.fixes.export.target import MARK, Target, Value, deviation_of
@@ -270,7 +270,7 @@ class _Module(Target):
         self, clauses: Sequence[Any], key: Any, modes: tuple[str, ...], observation: Value
     ) -> tuple[Code, Code]:
         """Write the rules as a function. Return its name, and the facts that it reads of the observation."""
-        program = Program(clauses, self.describer, self._library, self._name)
+        program = RuleFunctions(clauses, self.describer, self._library, self._name)
         name = Code(program.function(key, modes))
         self._functions += reversed(program.functions)
         return name, self._facts(observation, program.reads)

@@ -21,7 +21,7 @@ from gym_restructure.fixes.conditions import RuleCondition, holds_where
 from gym_restructure.fixes.export.policies import stock_action
 from gym_restructure.fixes.export.runtime import with_components
 from gym_restructure.fixes.export.target import MARK, Target, Value, examples
-from gym_restructure.fixes.export.tracing import OPSET, Graph, Tensor, element_type
+from gym_restructure.fixes.export.tracing import OPSET, OnnxGraph, Tensor, element_type
 from gym_restructure.fixes.numeric_clauses import NumericClauses
 from gym_restructure.fixes.rules import Rules, Table, digest
 
@@ -50,7 +50,7 @@ class _Model(Target):
 
     def __init__(self, policy: "PatchedPolicy") -> None:
         super().__init__(policy)
-        self._graph = Graph()
+        self._graph = OnnxGraph()
         self._inputs: list[Tensor] = []
         self._memories: dict[str, Value] = {}
         self._memory_width = 0

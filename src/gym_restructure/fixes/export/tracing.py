@@ -39,7 +39,7 @@ def element_type(dtype: Any) -> int:
     return helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
 
 
-class Graph:
+class OnnxGraph:
     def __init__(self) -> None:
         self.nodes: list[NodeProto] = []
         self.constants: list[TensorProto] = []
@@ -60,7 +60,7 @@ class Graph:
 class Tensor(NDArrayOperatorsMixin):
     """A batch of any size. NumPy works out each result's type and shape, from an `example` batch of one."""
 
-    def __init__(self, graph: Graph, name: str, example: NDArray[Any]) -> None:
+    def __init__(self, graph: OnnxGraph, name: str, example: NDArray[Any]) -> None:
         self.graph, self.name, self.example = graph, name, np.zeros_like(example)
         self.shape, self.dtype = example.shape, example.dtype
 

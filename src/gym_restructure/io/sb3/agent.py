@@ -32,7 +32,7 @@ ALGORITHMS = {
     "trpo": "sb3_contrib:TRPO",
 }
 
-Envs = Any
+AnyEnv = Any
 """A Gymnasium env, an SB3 VecEnv, or a function that makes a Gymnasium env."""
 
 
@@ -105,7 +105,7 @@ class SB3Agent(TrainedPolicy):
     def _torch_policy(self) -> Any:
         return build_network(*self.policy_arguments(), (self.network_space, self.action_space), self.weights)
 
-    def wrap_env(self, env: Envs, n_envs: int | None = None, *, update_statistics: bool = False) -> Any:
+    def wrap_env(self, env: AnyEnv, n_envs: int | None = None, *, update_statistics: bool = False) -> Any:
         """Return an SB3 VecEnv that shows a raw env as the network saw it in training.
 
         Args:
@@ -116,7 +116,7 @@ class SB3Agent(TrainedPolicy):
         return self._training().wrap_env(self, env, n_envs, update_statistics)
 
     def to_sb3(
-        self, env: Envs, n_envs: int | None = None, *, update_statistics: bool = False, **settings: Any
+        self, env: AnyEnv, n_envs: int | None = None, *, update_statistics: bool = False, **settings: Any
     ) -> Any:
         """Return a new SB3 model with this agent's weights, hyperparameters and statistics, ready to `learn`.
 
@@ -124,7 +124,9 @@ class SB3Agent(TrainedPolicy):
         on-policy model's `n_steps` is scaled so that an update has as many samples as it had.
 
         Args:
-            env: The raw env to train in. It is wrapped by `wrap_env`, which explains the next two.
+            env: The raw env to train in. It is wrapped by `wrap_env`.
+            n_envs: How many envs to make, if `env` is a function. By default, as many as in training.
+            update_statistics: Let VecNormalize go on learning. By default it is frozen.
             **settings: The algorithm's arguments to change, such as `seed` or `learning_starts`.
         """
         if self.algorithm is None:
