@@ -19,7 +19,7 @@ from gymnasium.envs.registration import EnvSpec
 
 import gym_restructure as gr
 from gym_restructure.cli import main
-from gym_restructure.experiments import Comparison
+from gym_restructure.experiments import Comparison, Scenario
 from gym_restructure.experiments.jobs import JobsFailed
 
 # Workers cannot import the tests' modules.
