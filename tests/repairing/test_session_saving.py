@@ -97,6 +97,14 @@ def test_the_stored_session_goes_on():
     assert outcomes(result.policy, Corridor()).all()
 
 
+def test_the_stored_session_with_a_twin_keeps_its_evidence():
+    """Another release saved it after 25 episodes, the last 24 of them successes of its fix."""
+    session = reopen("twin", TESTS / "data" / "session-with-twin.zip")
+    result = session.result()
+    assert (result.resets, result.after.successes, result.after.episodes) == (25, 24, 24)
+    assert work(session, blocks()).status == "repaired"
+
+
 def test_what_was_code_must_be_the_same_again(tmp_path):
     def never(observation, action):
         return False

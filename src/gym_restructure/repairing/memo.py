@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any, TypeVar
 
+from gym_restructure import __version__
 from gym_restructure.fixes.fix import Fix, HoldsCodeError
 from gym_restructure.io.journal import Journal
 from gym_restructure.repairing.log import Log
@@ -16,7 +17,7 @@ Facts = dict[str, Any]
 class Memo:
     """A step may change nothing but `log.rng` and `log.free_steps`, and may not call the memo itself.
 
-    Rename a step when its facts change, so that those in older files are passed over.
+    Steps that another release stored are passed over, since its facts may be other ones.
     """
 
     def __init__(self, log: Log, journal: Journal) -> None:
@@ -26,7 +27,7 @@ class Memo:
     def facts(self, name: str, step: Callable[[], Facts]) -> Facts:
         """Return what `step` gives, or what it gave when the session was last here."""
         log, self._count = self._log, self._count + 1
-        key = f"{self._count}. {name}, after {log.steps} steps"
+        key = f"{self._count}. {name}, after {log.steps} steps, in {__version__}"
         if (event := self._saved.get(key)) is not None:
             log.rng.bit_generator.state, log.free_steps = event["rng"], event["free_steps"]
             return event["facts"] | {label: Fix.from_text(text) for label, text in event["fixes"].items()}
