@@ -86,6 +86,50 @@ class Rover(gym.Env):
         return self._seen(), -abs(self.at - self.goal), False, False, {}
 
 
+class Sailing(Puck):
+    """A Puck in a swell, if there is one, whose phase is drawn at each reset."""
+
+    def __init__(self, has_swell=False, height=1.0):
+        super().__init__()
+        self.has_swell, self.height = has_swell, height
+
+    def reset(self, *, seed=None, options=None):
+        start = super().reset(seed=seed)
+        if self.has_swell:
+            self.phase = self.np_random.uniform(0, 2 * np.pi)
+        return start
+
+    def step(self, action):
+        if self.has_swell:
+            self.phase += 0.05
+            action = action + self.height * np.array([np.sin(self.phase), 0]) / PUSH
+        return super().step(action)
+
+
+class Traffic(gym.Env):
+    """Follow the cars ahead, of which only the gaps to three are seen. Its parameters are in a dict."""
+
+    observation_space, action_space = Box(-999, 999, (3,), np.float64), Discrete(3)
+
+    def __init__(self, **config):
+        self.config = {"density": 1, "top_speed": 3.0, "push": 0.5} | config
+
+    def _seen(self):
+        return np.array([self.cars[number][0] for number in range(3)])
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        gaps = np.cumsum(self.np_random.uniform(8, 12, 5)) / self.config["density"]
+        speeds = self.np_random.uniform(0.5, 1, 5) * self.config["top_speed"]
+        self.cars, self.time = dict(enumerate(zip(gaps, speeds, strict=True))), 0
+        return self._seen(), {}
+
+    def step(self, action):
+        own, self.time = 2 + self.config["push"] * (action - 1), self.time + 1
+        self.cars = {number: (gap + speed - own, speed) for number, (gap, speed) in self.cars.items()}
+        return self._seen(), own, False, self.time == 8, {}
+
+
 class Tampered(gym.Wrapper):
     """Changes each action by `act(observation, action)`, and each outcome by `outcome(*outcome)`."""
 

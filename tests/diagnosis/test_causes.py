@@ -76,6 +76,12 @@ def test_two_changes_that_cancel_in_one_output():
     assert found == {"length": approx(2, rel=0.02), "polemass_length": approx(0.2, rel=0.05)}
 
 
+def test_errors_that_alternate_with_the_actions_are_not_sensor_noise():
+    real = changes.set_attributes(gym.make("CartPole-v1"), length=1.5)
+    diagnosis = diagnosed(real, gym.make("CartPole-v1"), 100, policy=lambda obs: int(obs[2] + obs[3] / 2 > 0))
+    assert named(diagnosis) == {"length": approx(1.5, rel=0.01)}
+
+
 def test_a_random_simulator():
     (change,) = diagnosed(Stock(7), Stock(), policy=lambda obs: 8 if obs[0] < 25 else 3).changes
     assert change.name == "demand" and change.interval[0] < 7 < change.interval[1] < 8

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gym_restructure.diagnosis.attributes import Floats
-from gym_restructure.diagnosis.knobs import Knob, Values
+from gym_restructure.diagnosis.knobs import Knob, Values, without
 from gym_restructure.diagnosis.replay import Replay
 from gym_restructure.diagnosis.steps import Rows, evenly
 
@@ -27,13 +27,22 @@ class ChanceFit(NamedTuple):
     values: dict[Knob, Any]
     variances: dict[Knob, float]
 
+    @classmethod
+    def of(cls, values: Values, variances: dict[Knob, float]) -> "ChanceFit":
+        marked = {replace(knob, has_slope=False, adds_chance=True): value for knob, value in values.items()}
+        return cls(marked, variances)
+
+
+def calm_rows(spreads: Floats) -> Rows:
+    """A disturbance shows best at the steps that vary least without it."""
+    sizes = np.log(spreads[:, :-1]).sum(axis=1)
+    return np.flatnonzero(sizes <= np.quantile(sizes, 0.35, method="higher") + 1e-6)
+
 
 class _Moments:
     def __init__(self, replay: Replay, values: Values, errors: Floats, spreads: Floats) -> None:
         self._replay, self._values = replay, values
-        # A disturbance shows best at the steps that vary least without it.
-        calm = np.log(spreads[:, :-1]).sum(axis=1)
-        self._calm = np.flatnonzero(calm <= np.quantile(calm, 0.35) + 1e-6)
+        self._calm = calm_rows(spreads)
         self._floor = np.median(spreads[self._calm, :-1] ** 2, axis=0)
         squares = np.nan_to_num(errors[self._calm, :-1]) ** 2
         squares = np.minimum(squares, 4 * np.quantile(squares, 0.8, axis=0))
@@ -74,7 +83,7 @@ class _Moments:
 def chance_knobs(replay: Replay, values: Values, errors: Floats, spreads: Floats) -> ChanceFit | None:
     """Find knobs under which errors like these are what chance gives, or return None."""
     simulator = replay.simulator
-    flags = [knob for knob in simulator.knobs if isinstance(knob.before, bool) and knob not in values]
+    flags = [knob for knob in simulator.knobs if knob.is_flag and knob not in values]
     if not flags and not simulator.draws_numbers:
         return None
     moments, found = _Moments(replay, values, errors, spreads), dict(values)
@@ -97,12 +106,7 @@ def chance_knobs(replay: Replay, values: Values, errors: Floats, spreads: Floats
             found, variances[knob] = trial, variance
     if cost(found) > (1 - _LEAST_GAIN) * start or found == values:
         return None
-    new = {
-        replace(knob, has_slope=False, adds_chance=True): value
-        for knob, value in found.items()
-        if knob not in values
-    }
-    return ChanceFit(new, variances)
+    return ChanceFit.of(without(found, *values), variances)
 
 
 def _fitted(moments: _Moments, values: Values, knob: Knob) -> tuple[dict[Knob, Any], float]:

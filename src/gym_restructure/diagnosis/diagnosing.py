@@ -1,7 +1,9 @@
 """`diagnose`: collect or take episodes, and say what changed."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Literal
+
+import numpy as np
 
 from gym_restructure.core.checking import checked_episodes
 from gym_restructure.core.episodes import Episode, Player, Runner
@@ -19,9 +21,11 @@ from gym_restructure.diagnosis.placing import SetState
 from gym_restructure.diagnosis.playback import Playback
 from gym_restructure.diagnosis.replay import Replay
 from gym_restructure.diagnosis.result import Diagnosis
+from gym_restructure.diagnosis.seeded import diagnose_seeded, seeded_runs
 from gym_restructure.diagnosis.self_check import has_few_values
-from gym_restructure.diagnosis.shooting import diagnose_hidden, stretches
+from gym_restructure.diagnosis.shooting import diagnose_hidden, stretches, varying_slots
 from gym_restructure.diagnosis.simulator import UserKnobs
+from gym_restructure.diagnosis.start_distribution import compare_starts
 from gym_restructure.diagnosis.steps import Steps, thinned
 from gym_restructure.diagnosis.study import Study
 
@@ -30,6 +34,13 @@ MAX_MEASURED_STEPS, MAX_COUNTED_STEPS = 1000, 5000
 """A fit uses at most this many of the steps, in runs spread over the episodes."""
 _FIRST_SHARE = 0.6
 """Of the budget, this much is spent before a first fit says whether to explore."""
+_SEEDS_SHARE = 0.5
+"""Of `max_seconds`, this much may go to playing episodes from their seeds."""
+_NO_STATE = (
+    "No step could be checked, since the old env could not be put in their states. It would help to give "
+    "set_state=, or a real env that obeys seeds."
+)
+_Method = Literal["measured", "countable", "hidden", "starts"]
 
 
 def diagnose(
@@ -143,30 +154,81 @@ def _fitted(
 def _by_suitable_method(
     study: Study, episodes: list[Episode], previous: Findings | None, seed: int
 ) -> tuple[Steps, Findings]:
+    """Trust the seeds if they reproduce every step. Else go by the observations, and keep the better."""
     simulator = study.simulator
     spaces = simulator.observation_space, simulator.action_space
     steps = Steps(episodes, *spaces, thinned(episodes, MAX_MEASURED_STEPS))
-    check, describer = study.check, study.describer
-    is_countable = check.is_countable and has_few_values(simulator, steps.before)
-    if not (check.sees_outcomes if is_countable else check.sees_state) and check.hidden is not None:
+    method = _method_for(study, steps)
+    seeded = None
+    if _seeds_may_tell_more(study, method) and (runs := seeded_runs(episodes, MAX_MEASURED_STEPS)):
+        replayed = Steps(episodes, *spaces, runs)
+        with simulator.hurried(_SEEDS_SHARE):
+            seeded = diagnose_seeded(simulator, replayed, previous)
+        if seeded is not None and (not seeded.unexplained or method == "starts"):
+            return replayed, seeded
+    if method == "hidden":
         steps = Steps(episodes, *spaces, stretches(steps))
-        return steps, diagnose_hidden(Replay(simulator, steps, seed), check.hidden, previous)
-    if is_countable:
+        assert study.check.hidden is not None
+        findings = diagnose_hidden(Replay(simulator, steps, seed), study.check.hidden, previous)
+    elif method == "countable":
         steps = Steps(episodes, *spaces, thinned(episodes, MAX_COUNTED_STEPS))
-        return steps, diagnose_countable(
-            Playback(simulator, steps, seed, check.sees_outcomes), describer, previous
-        )
+        playback = Playback(simulator, steps, seed, study.check.sees_outcomes)
+        findings = diagnose_countable(playback, study.describer, previous)
+    elif method == "measured":
+        steps, findings = _by_measurements(study, steps, previous, seed)
+    else:
+        unknown = np.full(steps.outputs.shape, np.nan)
+        findings = Findings("first observations", unknown, unknown, is_checked=False, caveats=[_NO_STATE])
+    if seeded is not None and seeded.values and findings.unexplained > TRUSTED_BELOW:
+        return replayed, seeded
+    if not (findings.is_checked or findings.differs):
+        compare_starts(simulator, steps, findings)
+    return steps, findings
+
+
+def _method_for(study: Study, steps: Steps) -> _Method:
+    simulator = study.simulator
+    has_few = has_few_values(simulator, steps.before)
+    # The self-check would be slow to say as much, since such envs copy whole objects at each step.
+    if not (has_few or simulator.placer.can_move) and not varying_slots(simulator):
+        return "starts"
+    check = study.check
+    is_countable = has_few and check.is_countable
+    if not (check.sees_outcomes if is_countable else check.sees_state) and check.hidden is not None:
+        return "hidden"
+    return "countable" if is_countable else "measured"
+
+
+def _seeds_may_tell_more(study: Study, method: _Method) -> bool:
+    """Whether a step depends on more than its observation, which is fine enough to show that."""
+    if method == "starts":
+        return True
+    check = study.check
+    if method == "countable":
+        return not check.sees_outcomes
+    if method == "hidden":
+        return not check.is_countable
+    return not check.is_exact or study.simulator.state.has_bodies
+
+
+def _by_measurements(
+    study: Study, steps: Steps, previous: Findings | None, seed: int
+) -> tuple[Steps, Findings]:
+    simulator, check, episodes = study.simulator, study.check, steps.episodes
+    spaces = simulator.observation_space, simulator.action_space
     caveats = []
     if simulator.state.has_bodies:
         airborne = Replay(simulator, steps, seed).before_contacts()
         if len(steps) / 4 < sum(run.last - run.first for run in airborne) < len(steps):
             steps, caveats = Steps(episodes, *spaces, airborne), ["Steps after a contact were not compared."]
-    findings = diagnose_measured(Replay(simulator, steps, seed), check, describer, previous)
+    findings = diagnose_measured(Replay(simulator, steps, seed), check, study.describer, previous)
     findings.caveats += caveats
-    if findings.unexplained > TRUSTED_BELOW and check.hidden is not None and check.hidden.is_unobserved:
+    is_rough = findings.unexplained > TRUSTED_BELOW or not (check.is_exact or simulator.state.has_bodies)
+    if is_rough and check.hidden is not None and check.hidden.is_unobserved:
         # A change to a hidden speed shows in an observed position only a step later.
         short = Steps(episodes, *spaces, stretches(steps))
-        other = diagnose_hidden(Replay(simulator, short, seed), check.hidden, previous)
+        other = diagnose_hidden(Replay(simulator, short, seed), check.hidden, findings)
         if other.values and other.are_named:
             return short, other
+        findings.caveats += [each for each in other.caveats if each not in findings.caveats]
     return steps, findings

@@ -1,13 +1,12 @@
 """Fitting knobs by robust least squares: Student's t errors, with a scale of its own for each output."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
 from gym_restructure.diagnosis.attributes import Floats
 from gym_restructure.diagnosis.knobs import Knob, Values
-from gym_restructure.diagnosis.replay import Replay
 from gym_restructure.diagnosis.steps import Rows
 
 _HUGE = 1e9
@@ -24,14 +23,24 @@ class Fit(NamedTuple):
     cost: float
 
 
-class Objective:
+class Predictor(Protocol):
+    is_random: bool
+
+    def errors(self, values: Values, rows: Rows, draws: int | None = None) -> Floats:
+        """What was logged at each row, less what the hypothesis `values` predicts."""
+
+
+P = TypeVar("P", bound=Predictor)
+
+
+class Objective(Generic[P]):
     """The negative log-likelihood of logged steps under a hypothesis, in nats.
 
     Args:
         spreads: What each error is measured in: the noise floor of its step and output.
     """
 
-    def __init__(self, replay: Replay, spreads: Floats) -> None:
+    def __init__(self, replay: P, spreads: Floats) -> None:
         self.replay, self.spreads = replay, spreads
         is_random = replay.is_random
         # Contacts give outliers. Chance may be skewed, and then only a nearly normal loss finds the mean.

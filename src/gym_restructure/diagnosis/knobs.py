@@ -70,6 +70,10 @@ class Knob:
     def is_smooth(self) -> bool:
         return self.scale in ("log", "linear")
 
+    @property
+    def is_flag(self) -> bool:
+        return isinstance(self.before, bool)
+
     def position(self, value: float) -> float:
         """How far `value` is from the old one, on a scale where 1 is a large change."""
         return math.log(value / self.before) if self.scale == "log" else (value - self.before) / self.unit

@@ -33,8 +33,9 @@ def diagnose_measured(
         search.resume(earlier, previous.rivals)
     else:
         search.adopt({})
-    stages: list[Callable[[], None]] = [search.add_chance] * any(knob.adds_chance for knob in earlier)
-    stages += [search.grow, search.settle, search.add_chance, partial(match_endings, search, check)]
+    chance: list[Callable[[], None]] = [search.add_nuisance, search.add_chance]
+    stages = chance * any(knob.adds_chance for knob in earlier)
+    stages += [search.grow, search.settle, *chance, partial(match_endings, search, check)]
     for stage in stages:
         try:
             stage()
@@ -57,7 +58,7 @@ def diagnose_measured(
     _add_uncertainty(findings, search)
     if findings.are_named and findings.unexplained <= TRUSTED_BELOW:
         findings.starts = moved_starts(replay.simulator, replay.steps, findings.values, search.floor.sensors)
-    if [isinstance(knob.before, bool) and not knob.adds_chance for knob in findings.values] == [True]:
+    if [knob.is_flag and not knob.adds_chance for knob in findings.values] == [True]:
         findings.symptoms = by_rules_alone(replay, check, describer)[1].learn()
     return findings
 
@@ -86,7 +87,8 @@ def _judge(findings: Findings, search: Search, errors: Floats) -> None:
     findings.unexplained = findings.twin_error = left * findings.differs
     if not is_at_floor and left * total > SOME_ERROR:
         findings.unexplained = left if findings.are_named else 1.0
-        if learned := learn_residual(step_inputs(replay.steps), errors, spreads):
+        # A correction would learn the error in the hidden state of these few episodes.
+        if not replay.nuisance and (learned := learn_residual(step_inputs(replay.steps), errors, spreads)):
             findings.residual, errors = learned
             findings.twin_error = share(errors)
     findings.twin, findings.over_noise = replay.outputs - errors, over_noise(errors)

@@ -7,6 +7,7 @@ import numpy as np
 from gym_restructure.diagnosis.attributes import Floats
 from gym_restructure.diagnosis.knobs import Values
 from gym_restructure.diagnosis.replay import Replay
+from gym_restructure.diagnosis.residual import step_inputs
 from gym_restructure.diagnosis.steps import Steps, evenly
 
 RESOLUTION = 1e-5
@@ -22,6 +23,7 @@ SOME_ERROR = 2.0
 _CLIPPED_DOUBT = 0.4
 _DRAWS = 4
 _TRIAL_ROWS = 100
+_ROWS_FOR_EACH_INPUT, _BOUND_MARGIN = 5, 1.3
 
 
 def spread(values: Floats) -> Floats:
@@ -39,6 +41,19 @@ def excess(errors: Floats, reference: Floats, spreads: Floats) -> float:
     return float(np.maximum(np.minimum(squares, cap).mean(axis=0) - AT_FLOOR**2, 0).sum())
 
 
+def _unforeseeable(errors: Floats, steps: Steps) -> Floats:
+    """A bound on each sensor's noise: that of the next reading cannot be predicted from the step before.
+
+    Without it, the errors of a wrong model under actions that alternate would pass for noise.
+    """
+    inputs = np.column_stack([step_inputs(steps), np.ones(len(steps))])
+    if len(inputs) < _ROWS_FOR_EACH_INPUT * inputs.shape[1]:
+        inputs = inputs[:, steps.before.shape[1] :]
+    if len(inputs) < _ROWS_FOR_EACH_INPUT * inputs.shape[1]:
+        return np.full(errors.shape[1], np.inf)
+    return _BOUND_MARGIN * (errors - inputs @ np.linalg.lstsq(inputs, errors, rcond=None)[0]).std(axis=0)
+
+
 def sensor_noise(errors: Floats, steps: Steps) -> tuple[Floats, float]:
     """Estimate each sensor's noise from one-step errors, of which a wrong model may cause any part.
 
@@ -47,7 +62,7 @@ def sensor_noise(errors: Floats, steps: Steps) -> tuple[Floats, float]:
     The second result is the noise that is assumed of the sensors which do not show theirs.
     """
     errors = np.nan_to_num(errors[:, :-1])
-    alone = spread(errors) / np.sqrt(2)
+    alone = np.minimum(spread(errors) / np.sqrt(2), _unforeseeable(errors, steps))
     follows = np.flatnonzero(np.diff(steps.times) == 1)
     if len(follows) < 8:
         return np.minimum(alone, alone.min()), alone.min()

@@ -186,6 +186,39 @@ def _derived_attributes(core: Env, arguments: Mapping[str, Any]) -> dict[str, tu
     return derived
 
 
+@dataclass(frozen=True)
+class _Class:
+    attribute: str
+    classes: Mapping[str, type]
+
+    def __call__(self, env: Env, value: str) -> Undo:
+        core = env.unwrapped
+        undo = partial(setattr, core, self.attribute, getattr(core, self.attribute))
+        setattr(core, self.attribute, self.classes[value])
+        return undo
+
+
+def _class_knobs(core: Env) -> Iterator[Knob]:
+    """An argument that is a class may be any related one that another registered form of the env has."""
+    parameters = inspect.signature(type(core).__init__).parameters
+    specs = [
+        spec for spec in gym.registry.values() if core.spec and spec.entry_point == core.spec.entry_point
+    ]
+    for name, parameter in parameters.items():
+        if not isinstance(held := vars(core).get(name), type):
+            continue
+        classes = {
+            each.__name__: each
+            for each in (spec.kwargs.get(name, parameter.default) for spec in specs)
+            if isinstance(each, type) and each is not held
+            if (each.__module__, each.__bases__) == (held.__module__, held.__bases__)
+            if not _NOT_PHYSICS.search(f"{name}.{re.sub('(?=[A-Z][a-z])', '_', each.__name__)}")
+        }
+        if classes:
+            setter = _Class(name, classes)
+            yield Knob(name, before=held.__name__, probes=tuple(classes), scale="choice", setter=setter)
+
+
 def _is_same(one: Any, other: Any) -> bool:
     """Whether two values hold the same numbers, or neither is numbers."""
     first, second = numbers(one), numbers(other)
@@ -243,6 +276,7 @@ def own_knobs(env: Env, layout: StateLayout, runs: Callable[[Knob, Any], bool]) 
             knobs += _elements(path_name(path), value, partial(_Attribute, path), runs)
     for name, value, methods in _module_constants(core):
         knobs += _elements(name, value, partial(_Constant, name, methods=methods), runs)
+    knobs += _class_knobs(core)
     return list({knob.name: knob for knob in reversed(knobs)}.values())[::-1]
 
 

@@ -65,6 +65,12 @@ class Placer:
     def size(self) -> int:
         return len(self.components.names)
 
+    @property
+    def can_move(self) -> bool:
+        """Whether an observation tells anything at all about the state."""
+        observer = self.observer
+        return bool(self.set_state or len(observer.slots) or observer.angles or len(observer.followers))
+
     def vector(self, observation: Any) -> Floats:
         if isinstance(observation, np.ndarray):
             return observation.astype(float).ravel()

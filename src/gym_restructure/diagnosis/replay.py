@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from gym_restructure.diagnosis.attributes import Floats
+from gym_restructure.diagnosis.attributes import Floats, Path, layers, write
 from gym_restructure.diagnosis.conditions import Condition
 from gym_restructure.diagnosis.interface import OBSERVATION_DELAY, Actuators, Sensors
 from gym_restructure.diagnosis.knobs import Values
@@ -31,6 +31,7 @@ class Replay:
     Attributes:
         endings: Whether the simulator ended the episode at each step, when it last followed the log.
         touching: Whether a Box2D body was then in contact with anything.
+        nuisance: For hidden numbers that no snapshot holds, their fitted value at each row.
     """
 
     def __init__(self, simulator: Simulator, steps: Steps, seed: int) -> None:
@@ -43,6 +44,10 @@ class Replay:
         self._carried: list[tuple[Snapshot, Floats]] = []
         self._predictions: dict[Any, Floats] = {}
         self._starts: dict[Any, Snapshot] = {}
+        self.nuisance: dict[Path, Floats] = {}
+
+    def hold(self, nuisance: dict[Path, Floats]) -> None:
+        self.nuisance, self._predictions = nuisance, {}
 
     @property
     def draws(self) -> int:
@@ -166,6 +171,8 @@ class Replay:
     def _step(self, start: Snapshot, action: Any, row: int, draw: int) -> Floats:
         simulator = self.simulator
         chance = (self.seed * len(self.rows) + row) * 4096 + draw
+        for path, values in self.nuisance.items():
+            write(layers(simulator.env), path, values[row].item())
         return simulator.outputs(
             simulator.step_from(start, as_action(simulator.action_space, action), chance)
         )

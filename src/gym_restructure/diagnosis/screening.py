@@ -78,7 +78,7 @@ def _likely_swaps(replay: Replay, values: Values) -> Iterator[Knob]:
 class _Ranking:
     """Scores a probe by the best point on the line through it, with the known changes free to adjust."""
 
-    def __init__(self, objective: Objective, values: Values, rows: Rows) -> None:
+    def __init__(self, objective: Objective[Replay], values: Values, rows: Rows) -> None:
         self.objective, self.values, self.rows = objective, values, rows
         self.draws = objective.replay.quick_draws
         self.base = objective.residuals(values, rows)
@@ -106,7 +106,7 @@ class _Ranking:
 
 
 def ranked(
-    objective: Objective, values: Values, knobs: Sequence[Knob], rows: Rows, thorough: bool
+    objective: Objective[Replay], values: Values, knobs: Sequence[Knob], rows: Rows, thorough: bool
 ) -> list[Fit]:
     """Each knob that has any effect on `rows`, with a first guess at its value, the most promising first."""
     replay = objective.replay

@@ -22,6 +22,7 @@ from gym_restructure.diagnosis.findings import MAX_CHANGES
 from gym_restructure.diagnosis.fitting import Objective
 from gym_restructure.diagnosis.knobs import Knob, Values, without
 from gym_restructure.diagnosis.noise import AT_FLOOR, OUTLIER, SOME_ERROR, excess, noise_floor
+from gym_restructure.diagnosis.nuisance import drawn_state, flag_with_nuisance
 from gym_restructure.diagnosis.replay import Replay
 from gym_restructure.diagnosis.residual import learn_residual, step_inputs
 from gym_restructure.diagnosis.screening import all_knobs
@@ -38,6 +39,8 @@ _PLAIN_EFFECT, _AGREEMENT, _AGREEING = 3.0, 0.35, 0.85
 _SLIGHT = 0.02
 _SHARED_ERROR = 0.3
 _CHANCE_FLOOR = 2.0
+_NUISANCE_LEAVES = 0.1
+"""Hidden state that is fitted to each episode explains part of any slow error, so it must explain most."""
 
 
 class Stage(NamedTuple):
@@ -147,6 +150,8 @@ class Search:
         """Add changes while they help."""
         weak = 0
         while len(self.path) <= MAX_CHANGES + 2 and len(self.values) < MAX_CHANGES and weak < 2:
+            if self.replay.nuisance:
+                break  # What is left is mostly the error in that fit, for which any knob may stand in.
             if self.is_at_floor or (winner := self._next()) is None:
                 break
             self.rivals[winner.knob] = winner.rivals
@@ -216,10 +221,34 @@ class Search:
         second = Contest(lenient, self.values, self._knobs, self._describer).winner(telling, thorough=True)
         return second if left(second) < _WEAK * left(first) else first
 
+    def add_nuisance(self) -> None:
+        """Put the errors down to a flag with hidden state of its own, if that leaves little of them."""
+        replay = self.replay
+        if self.is_at_floor or replay.nuisance or (left := self.excess(self.path[-1])) < SOME_ERROR:
+            return
+        flags = [knob for knob in replay.simulator.knobs if knob.is_flag and knob not in self.values]
+        for flag in [flag for flag in flags if drawn_state(replay.simulator, {flag: not flag.before})]:
+            sound = {knob: value for knob, value in self.values.items() if self.is_consistent(knob)}
+            fit = None
+            try:
+                found = flag_with_nuisance(self.objective, sound, flag)
+                errors = replay.errors(sound | found.values, replay.rows)
+                if self.excess(Stage({}, errors)) < min(
+                    _NUISANCE_LEAVES * self.excess(self.path[0]), left / 2
+                ):
+                    fit = found
+            finally:
+                if fit is None:
+                    replay.hold({})
+            if fit is not None:
+                self.variances = fit.variances
+                self.adopt(sound | fit.values)
+                return
+
     def add_chance(self) -> None:
         """Put the errors down to a knob of chance, unless they can be predicted from the state."""
         stage, replay, spreads = self.path[-1], self.replay, self.floor.spreads
-        if self.is_at_floor or self.excess(stage) < SOME_ERROR:
+        if self.is_at_floor or replay.nuisance or self.excess(stage) < SOME_ERROR:
             return
         if (fit := chance_knobs(replay, stage.values, stage.errors, spreads)) is None:
             return

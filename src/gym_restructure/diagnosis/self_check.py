@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from gym_restructure.diagnosis.attributes import Floats
+from gym_restructure.diagnosis.noise import TOLERANCE
 from gym_restructure.diagnosis.playback import Playback
 from gym_restructure.diagnosis.replay import Replay
 from gym_restructure.diagnosis.shooting import MAX_HIDDEN_NUMBERS, HiddenState
@@ -30,6 +31,7 @@ class SelfCheck:
     Attributes:
         errors: The typical error of a one-step prediction in each output, beyond what chance explains.
         sees_state: Whether those errors are small beside how much a step changes.
+        is_exact: Whether they are no more than rounding, and chance has no part in a step.
         sees_rewards: Whether the reward is as well predicted. It is not if it depends on hidden state,
             such as the last value of a potential.
         sees_endings: Whether every ending was foreseen.
@@ -47,6 +49,7 @@ class SelfCheck:
         changes = np.quantile(np.abs(steps.after - steps.before), 0.68, axis=0)
         shares = self.errors[:-1][changes > 0] / changes[changes > 0]
         self.sees_state = not len(shares) or bool(np.median(shares) < 0.1)
+        self.is_exact = not simulator.is_random and bool((shares < TOLERANCE).all())
         self.sees_rewards = self._sees_rewards(steps)
         self.sees_endings = bool((replay.endings == steps.terminated).all())
 

@@ -26,9 +26,17 @@ _CANDIDATES, _POLISHED = 40, 3
 _STARTS = (-1.6, -0.8, -0.25, 0.4, 1.1)
 _WRONG_LABEL = 0.2
 """What a mismatch in a whole number weighs, beside real numbers in units of their spread."""
+_SLIGHT_DAMPING = 1e-8
+"""For a fit that starts near its minimum, where more would hide a knob of small effect."""
 _EXACT = 1e-10
 _CLOSE = 1e-4
 """A stretch is fitted if its mean squared error, in those units, is less than this."""
+
+
+def varying_slots(simulator: Simulator) -> list[int]:
+    """The positions of the real numbers in the old env's state that take many values."""
+    states, reals = simulator.free_states, np.flatnonzero(~simulator.placer.observer.whole).tolist()
+    return [slot for slot in reals if len(np.unique(states[:, slot])) > len(states) / 4]
 
 
 class HiddenState:
@@ -41,14 +49,7 @@ class HiddenState:
 
     def __init__(self, simulator: Simulator) -> None:
         self._simulator = simulator
-        layout, whole = simulator.layout, simulator.placer.observer.whole
-        states = np.array([layout.vector(each) for episode in simulator.snapshots for each in episode])
-        self.spreads = states.std(axis=0)
-        varies = [
-            slot
-            for slot in np.flatnonzero(~whole).tolist()
-            if len(np.unique(states[:, slot])) > len(states) / 4
-        ]
+        self.spreads, varies = simulator.free_states.std(axis=0), varying_slots(simulator)
         self.slots = np.array(
             [slot for slot in varies[: 4 * MAX_HIDDEN_NUMBERS] if self._matters(slot)], dtype=np.int64
         )
@@ -172,12 +173,14 @@ class _Shooter:
         moved = {knob: knob.value_at(knob.position(shot.values[knob]) + step) for knob, step in steps if step}
         return layout.with_vector(shot.start, old, new), shot.values | moved
 
-    def polished(self, stretch: int, shot: _Shot, knobs: Sequence[Knob] = ()) -> _Shot:
+    def polished(
+        self, stretch: int, shot: _Shot, knobs: Sequence[Knob], first_damping: float = 0.01
+    ) -> _Shot:
         """Levenberg-Marquardt on the start and `knobs`: on half the stretch first, which is tamer."""
         size = len(self._hidden.slots) + len(knobs)
         for length, rounds in ((_STRETCH // 2 + 1, 4), (_STRETCH, 12)):
             shot, residuals = self._shoot(stretch, shot.start, shot.values, length)
-            damping = 0.01
+            damping = first_damping
             for _ in range(rounds):
                 if shot.error < _EXACT:
                     break
@@ -240,6 +243,7 @@ def diagnose_hidden(replay: Replay, hidden: HiddenState, previous: Findings | No
     try:
         if not _are_fitted(old, 0.8, 100 * _EXACT):
             best = _best_hypothesis(shooter, replay, old, previous)
+            best = best if best is old else _with_second_knob(shooter, replay, best)
     except OutOfTimeError:
         findings.caveats.append(OUT_OF_TIME)
     values = best[0].values
@@ -250,15 +254,38 @@ def diagnose_hidden(replay: Replay, hidden: HiddenState, previous: Findings | No
         findings.twin_error = max(findings.twin_error, 2 * TRUSTED_BELOW)
     findings.values, findings.twin = dict(values), np.concatenate([shot.predicted for shot in best])
     findings.uncertain = [knob for knob in values if knob.is_smooth]
-    for knob in findings.uncertain:
-        # Each stretch that fits gives its own estimate.
-        fitted = sorted(range(len(best)), key=lambda stretch: best[stretch].error)[
-            : max(len(best) * 2 // 3, 1)
-        ]
-        positions = [knob.position(shooter.polished(at, best[at], [knob]).values[knob]) for at in fitted]
-        findings.values[knob] = knob.value_at(float(np.median(positions)))
-        findings.covariance = np.array([[np.var(positions) / max(len(positions) - 1, 1) + _EXACT]])
+    if findings.uncertain:
+        estimates, variances = _estimated(shooter, best, findings.uncertain)
+        findings.values |= estimates
+        findings.covariance = np.diag(variances)
     return findings
+
+
+def _estimated(shooter: _Shooter, shots: list[_Shot], knobs: list[Knob]) -> tuple[dict[Knob, Any], Floats]:
+    """The median of the values that the better stretches each give, and the variances of its positions."""
+    fitted = sorted(range(len(shots)), key=lambda at: shots[at].error)[: max(len(shots) * 2 // 3, 1)]
+    fits = [shooter.polished(at, shots[at], knobs, _SLIGHT_DAMPING).values for at in fitted]
+    positions = np.array([[knob.position(fit[knob]) for knob in knobs] for fit in fits])
+    medians = np.median(positions, axis=0).tolist()
+    variances = positions.var(axis=0) / max(len(fits) - 1, 1) + _EXACT
+    return {knob: knob.value_at(at) for knob, at in zip(knobs, medians, strict=True)}, variances
+
+
+def _with_second_knob(shooter: _Shooter, replay: Replay, shots: list[_Shot]) -> list[_Shot]:
+    """If one change leaves a little error, add a knob that leaves none. Many would mend a part."""
+    values = shots[0].values
+    if _are_fitted(shots, 0.5, _EXACT) or not _are_fitted(shots, 0.5, _CLOSE):
+        return shots
+    known = [knob for knob in values if knob.is_smooth]
+    middle = sorted(range(len(shots)), key=lambda at: shots[at].error)[len(shots) // 2]
+    for knob in [knob for knob in replay.simulator.knobs if knob.is_smooth and knob not in values]:
+        replay.simulator.check_time()
+        starts = [shot._replace(values=values | {knob: knob.before}) for shot in shots]
+        if shooter.polished(middle, starts[middle], [*known, knob], _SLIGHT_DAMPING).error < _EXACT:
+            trial = shooter.fit_all(values | _estimated(shooter, starts, [*known, knob])[0])
+            if _are_fitted(trial, 0.5, 10 * _EXACT) and _typical(trial) < TRUSTED_BELOW * _typical(shots):
+                return trial
+    return shots
 
 
 def _best_hypothesis(

@@ -52,6 +52,7 @@ class Simulator:
         snapshots: The state at each of their observations.
         draws_numbers: Whether a step draws random numbers.
         is_random: Whether its outcome depends on them.
+        uses_global: Whether it draws from a global generator, which the seed of a reset does not fix.
     """
 
     def __init__(self, blueprint: Blueprint, knobs: UserKnobs | None, set_state: SetState | None) -> None:
@@ -86,6 +87,16 @@ class Simulator:
                 stack.enter_context(without_warnings())
             yield
 
+    @contextmanager
+    def hurried(self, share: float) -> Iterator[None]:
+        """Allow only this share of the time that is left. Infinity lifts the limit."""
+        deadline, now = self._deadline, time.process_time()
+        self._deadline = now + share * max(deadline - now, 1e-9)
+        try:
+            yield
+        finally:
+            self._deadline = deadline
+
     def check_time(self) -> None:
         if time.process_time() > self._deadline:
             raise OutOfTimeError
@@ -98,7 +109,7 @@ class Simulator:
             if len(episode) % _SURVEY_EVERY == 0 or episode.finished:
                 surveys.append(survey(self.env))
 
-        self._uses_global = True
+        self.uses_global = True
         scripts = [episode.actions for episode in episodes if len(episode)]
         while sum(len(episode) for episode in self.free) < _FREE_STEPS:
             number = len(self.free)
@@ -167,7 +178,7 @@ class Simulator:
         self.play(0, _FREE_EPISODE // 2, lambda _: states.append(generators()))
         np.random.seed(0)
         random.seed(0)
-        self._uses_global = generators()[1] != states[-1][1]
+        self.uses_global = generators()[1] != states[-1][1]
         self.is_random = self.draws_numbers = states[0] != states[-1]
         if self.draws_numbers:
             # Some envs draw a number even where it decides nothing.
@@ -182,7 +193,7 @@ class Simulator:
         return len({self.outputs(outcome).tobytes() for outcome in outcomes}) > 1
 
     def reset(self, seed: int, options: dict[str, Any] | None = None) -> Any:
-        if self._uses_global:
+        if self.uses_global:
             np.random.seed(seed % 2**32)
             random.seed(seed)
         with self.watchdog:
@@ -221,15 +232,15 @@ class Simulator:
         """Never try again the knob that was last added, which made the env loop for ever."""
         self._endless.update(list(self._tuned)[-1:])
 
-    def step_from(self, snapshot: Snapshot | None, action: Any, draw: int = 0) -> Outcome | None:
-        """Take one step, with the random numbers of `draw`. Return None if the env raises an error."""
+    def step_from(self, snapshot: Snapshot | None, action: Any, draw: int | None = 0) -> Outcome | None:
+        """Take one step, with the random numbers of `draw` or else the next. An error gives None."""
         if self._endless and not self._endless.isdisjoint(self._tuned):
             return None
         if snapshot is not None:
             self.state.load(snapshot)
-        if self.draws_numbers:
+        if self.draws_numbers and draw is not None:
             self.env.unwrapped.np_random.bit_generator.state = self._generator_state(draw)
-            if self._uses_global:
+            if self.uses_global:
                 np.random.seed(draw % 2**32)
                 random.seed(draw)
         self.steps += 1
@@ -263,6 +274,10 @@ class Simulator:
     @cached_property
     def free_observations(self) -> Floats:
         return np.array([self.vector(each) for episode in self.free for each in episode.observations])
+
+    @cached_property
+    def free_states(self) -> Floats:
+        return np.array([self.layout.vector(each) for episode in self.snapshots for each in episode])
 
     def placed(self, carried: tuple[Snapshot, Floats], target: Floats) -> Snapshot:
         return self.placer.placed(self.state, *carried, target)

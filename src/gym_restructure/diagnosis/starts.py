@@ -29,19 +29,24 @@ class MovedStart(NamedTuple):
         return self.after + self.stretch * (value - self.before)
 
 
-def moved_starts(simulator: Simulator, steps: Steps, values: Values, noise: Floats) -> list[MovedStart]:
-    """Compare the first observations with those of the simulator under `values`."""
-    # A piece of a log need not begin at a reset, unless it has a seed or follows an ending.
+def first_observations(simulator: Simulator, steps: Steps) -> Floats:
+    """Those at a reset. A piece of a log need not begin at one, unless it has a seed or follows an ending."""
     firsts = [
         simulator.vector(episode.observations[0])
         for last, episode in itertools.pairwise([None, *steps.episodes[:1000]])
         if episode and (episode.seed is not None or (last and last.finished))
     ]
+    return np.array(firsts)
+
+
+def moved_starts(simulator: Simulator, steps: Steps, values: Values, noise: Floats) -> list[MovedStart]:
+    """Compare the first observations with those of the simulator under `values`."""
+    firsts = first_observations(simulator, steps)
     everywhere = {knob: value for knob, value in values.items() if knob.condition is None}
     is_late = any(knob.name == OBSERVATION_DELAY for knob in values)
-    if not firsts or is_late or simulator.tune(everywhere) is None:
+    if not len(firsts) or is_late or simulator.tune(everywhere) is None:
         return []
-    real = Sensors.of(len(noise), everywhere).corrected(np.array(firsts))
+    real = Sensors.of(len(noise), everywhere).corrected(firsts)
     old = np.array([simulator.vector(simulator.reset(seed)) for seed in range(_RESETS // 10)])
     if not _is_outside(real, old, noise).any():
         return []
