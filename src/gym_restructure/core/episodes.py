@@ -109,7 +109,7 @@ def kept_observation(observation: Any) -> Any:
 
 
 class Runner:
-    """Plays episodes in an env and counts every step. It takes no step past `budget`."""
+    """Plays episodes in `env` and counts every step. It takes no step past `budget`."""
 
     def __init__(self, env: gym.Env[Any, Any], budget: int | None = None) -> None:
         if not isinstance(env, gym.Env):
@@ -127,7 +127,7 @@ class Runner:
         return self.budget is not None and self.steps >= self.budget
 
     def start(self, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
-        """Reset the env and return the first observation."""
+        """Reset the env, with this `seed` and these `options`, and return the first observation."""
         self.resets += 1
         observation, _ = self.env.reset(seed=seed, **({} if options is None else {"options": options}))
         return kept_observation(observation)
@@ -142,7 +142,7 @@ class Runner:
         after_step: Callable[[Episode], bool | None] | None = None,
         observation: Any = None,
     ) -> Episode:
-        """Play one episode. Reaching `max_steps` truncates it.
+        """Have `player` play one episode, reset with `seed` and `options`. `max_steps` truncates it.
 
         It is left unfinished if the budget runs out, or if `after_step`, which sees it grow, returns True.
         Pass the `observation` that `start` gave, if the env has just been reset.

@@ -122,9 +122,10 @@ def _in_short(space: Any) -> str:
 
 
 class Actor:
-    """Plays a policy greedily: one episode by calling it, or many side by side with `act_batch`.
+    """Plays a `policy` greedily: one episode by calling it, or many side by side with `act_batch`.
 
     The recurrent state lives here and the policy is only read, so many actors can share one policy.
+    Each action is checked against the `action_space`.
     """
 
     def __init__(self, policy: Any, action_space: Space[Any]) -> None:
@@ -160,7 +161,7 @@ class Actor:
             self.policy.reset()
 
     def __call__(self, observation: Any, mask: Mask | None = None) -> Any:
-        """Return the policy's action, as an int if the space is Discrete."""
+        """Return the action for an `observation` and its `mask` of legal ones: an int if Discrete."""
         if not self._is_known:
             observation = _copied(observation)
         if not self.has_predict:
@@ -168,7 +169,7 @@ class Actor:
         return self._checked(self.predict(observation, mask))
 
     def predict(self, observation: Any, mask: Mask | None = None) -> Any:
-        """Return what the policy's own `predict` gives, unchecked. It may be handed a batch."""
+        """Return the policy's own answer, unchecked, to an `observation` and its `mask`, or a batch."""
         action, self.state = self._predict(observation, mask, self.state, np.array([self.state is None]))
         return action
 
@@ -210,7 +211,7 @@ class Actor:
         return self._checked_batch([action for action, _ in steps], count), [state for _, state in steps]
 
     def act_from(self, state: Any, observation: Any, mask: Mask | None = None) -> tuple[Any, Any]:
-        """Take one step of the episode that `state` belongs to. Return the action and the next state."""
+        """Act on an `observation` and its `mask` in the episode of `state`. Also return the next state."""
         if isinstance(state, Actor):
             return state(observation, mask), state
         own, self.state = self.state, state

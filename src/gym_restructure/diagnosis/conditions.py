@@ -27,6 +27,10 @@ _MAX_RULES = 8
 class Condition:
     """Rules for `changed(S)`. Call it with an observation and an action to ask whether it holds.
 
+    Args:
+        rules: The clauses.
+        describer: Turns a step into the facts that they read.
+
     Attributes:
         clauses: The rules, as Prolog text.
         on_arrival: Whether they read the observation that a step leads to, and no action. Otherwise they read
@@ -40,6 +44,7 @@ class Condition:
         self.on_arrival = describer.action_space == spaces.Tuple(())
 
     def __call__(self, observation: Any, action: Any = ()) -> bool:
+        """Whether it holds of an `observation` and the `action` there, which `on_arrival` rules ignore."""
         action = () if self.on_arrival else action
         return self._theory.holds(_GOAL, self._describer.facts(observation, action, self._theory.needs))
 

@@ -50,6 +50,7 @@ class Actuators:
 
     @classmethod
     def of(cls, space: Space[Any], values: Values) -> "Actuators":
+        """The actuators for an action `space`, as the `values` of the knobs set them."""
         n = int(np.prod(space.shape)) if isinstance(space, spaces.Box) else 1
         wiring = np.arange(int(space.n) if isinstance(space, spaces.Discrete) else n)
         numbers = (np.full(n, value) for value in (0.0, 0.0, 0.0, np.inf, 1.0, 0.0, np.inf))
@@ -61,19 +62,22 @@ class Actuators:
         return bool(self.lag.any() or np.isfinite(self.rate_limit).any())
 
     def past_dead_band(self, command: Floats) -> Floats:
+        """What the cutoff and the dead band leave of a `command`."""
         size = np.abs(command)
         return np.sign(command) * np.maximum(size - self.dead_band, 0) * (size >= self.cutoff)
 
     def moved(self, last: Floats, command: Floats) -> Floats:
+        """`u` after one step from its `last` value towards a `command`."""
         return last + np.minimum(
             np.maximum((1 - self.lag) * (command - last), -self.rate_limit), self.rate_limit
         )
 
     def output(self, level: Floats) -> Floats:
+        """Apply the gain, the offset and the saturation to a `level` of `u`."""
         return np.minimum(np.maximum(self.gain * level + self.offset, -self.saturation), self.saturation)
 
     def executed(self, space: Space[Any], actions: Any, age: NDArray[np.int64]) -> Any:
-        """What the old env gets, for runs of actions end to end. `age` counts the steps of each run."""
+        """What the old env gets, for runs of `actions` in `space`. `age` counts the steps of each run."""
         earlier = np.arange(len(age))[:, None] - self.delay
         has_come = age[:, None] >= self.delay
         if not isinstance(space, spaces.Box):
@@ -90,6 +94,7 @@ class Actuators:
         return self.output(level)
 
     def rewired(self, space: Space[Any], action: Any) -> Any:
+        """What an `action` acts as, if its `space` is Discrete. Any other is left as it is."""
         if isinstance(space, spaces.Discrete):
             return int(space.start + self.wiring[int(action) - space.start])
         return action
@@ -132,6 +137,11 @@ class Sensors:
     """What happens to the old env's observation: `reading = scale * observation[order] + bias`.
 
     Each field has an entry for each number in the observation, in the order of `core.spaces.Components`.
+
+    Attributes:
+        order: Sensor i reads number `order[i]`.
+        scale: Multiplies that number.
+        bias: Is added next.
     """
 
     order: NDArray[np.int64]
@@ -140,9 +150,11 @@ class Sensors:
 
     @classmethod
     def of(cls, size: int, values: Values) -> "Sensors":
+        """The sensors for `size` numbers, as the `values` of the knobs set them."""
         return _filled(cls(np.arange(size), np.ones(size), np.zeros(size)), "sensors", values)
 
     def reading(self, observation: Floats) -> Floats:
+        """What the changed env shows for the old env's `observation`."""
         return self.scale * observation[..., self.order] + self.bias
 
     def corrected(self, reading: Floats) -> Floats:

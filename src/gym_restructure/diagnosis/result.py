@@ -117,6 +117,8 @@ def _start_change(start: MovedStart, name: str) -> Change:
 class Diagnosis:
     """What changed between `env_before` and the env that gave the episodes. Print it for a summary.
 
+    `diagnose` makes one, from its `study` of the steps and its `findings`.
+
     Attributes:
         changes: The changes named. It is empty if nothing changed, or if no cause was found.
         closest: Knobs that fit best when no cause was found. The twin has them, but they are not the cause.
@@ -189,7 +191,7 @@ class Diagnosis:
         return Twin(self._plan, randomize, noise, render_mode)
 
     def explorer(self, policy: Any, seed: int = 0) -> Explorer:
-        """A policy that mostly follows `policy`, and strays enough to tell explanations apart."""
+        """A policy that mostly follows `policy`, and strays, by `seed`, to tell explanations apart."""
         blueprint = self._study.blueprint
         return Explorer(policy, blueprint.action_space, seed)
 

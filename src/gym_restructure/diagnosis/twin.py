@@ -72,7 +72,7 @@ def _plan_from(pickled: bytes) -> TwinPlan:
 
 
 class Twin(gym.Env[Any, Any]):
-    """A copy of the old env, changed as diagnosed. `Diagnosis.twin` makes one.
+    """A copy of the old env, changed as `plan` says. The other arguments are those of `Diagnosis.twin`.
 
     A copy or a pickle of it is a new twin, which has to be reset.
 

@@ -76,6 +76,7 @@ class Run:
             agent.learn(run.budget)
 
     `run.env.step` scores the watched policy at each checkpoint, and ends the method when the run is over.
+    There are `per_doubling` checkpoints each time that the steps double.
 
     Attributes:
         env: The changed env. Its steps are counted.
@@ -191,6 +192,7 @@ class Run:
         self.failed_episodes += int(failed_episodes)
 
     def has_failed(self, episode: Episode) -> bool:
+        """Whether `episode` is known to have failed."""
         return self.success is not None and not self.success(episode)
 
     def score_if_due(self) -> None:
@@ -222,7 +224,7 @@ class Run:
         return len(latest) == CHECKPOINTS_TO_STAY and min(latest) >= self.stop_at
 
     def finish(self, method: str, seconds: float) -> RunRecord:
-        """Score the method's last policy, and return what is kept of the run."""
+        """Score the last policy, and return the record of a run of `method` that took these `seconds`."""
         if self._policy is None:
             raise ValueError("The method gave no policy to score: call run.watch(policy).")
         if not (self.has_recovered and self.curve[-1].steps == self.steps):

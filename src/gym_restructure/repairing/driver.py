@@ -43,6 +43,7 @@ def repair(
         checkpoint: A file in which to keep the session up to date, for `gr.load` and `resume`. One that holds
             an unfinished session is refused.
         progress: Called after each episode with the steps so far and what is being done.
+        **options: Any of those below.
 
     Keyword Args:
         success: Judges a finished `Episode`. By default `info["is_success"]` or `info["success"]` does. With

@@ -11,7 +11,7 @@ from scipy.special import betaincinv, stdtrit
 
 @dataclass(frozen=True)
 class SuccessRate:
-    """A share of episodes, with its exact (Clopper-Pearson) 95% interval."""
+    """The share of `successes` among `episodes`, with its exact (Clopper-Pearson) 95% interval."""
 
     successes: int
     episodes: int
@@ -52,7 +52,7 @@ def amount(value: float) -> str:
 
 @dataclass(frozen=True)
 class MeanReturn:
-    """A mean over episodes, with Student's 95% interval. What is not known is NaN."""
+    """A `mean` over `episodes`, with Student's 95% interval from `low` to `high`. Unknowns are NaN."""
 
     mean: float
     low: float
@@ -61,6 +61,7 @@ class MeanReturn:
 
     @classmethod
     def of(cls, returns: Sequence[float]) -> "MeanReturn":
+        """Estimate it from the `returns` of whole episodes."""
         count = len(returns)
         mean = float(np.mean(returns)) if count else math.nan
         half = (

@@ -16,7 +16,7 @@ SENSOR_NOISE = 0.001
 
 
 class Cause(NamedTuple):
-    """A changed parameter, by the name that `diagnose` gives it, with its value before and after."""
+    """A changed parameter, by the `name` that `diagnose` gives it, with its value `before` and `after`."""
 
     name: str
     before: float
