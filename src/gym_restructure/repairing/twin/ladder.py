@@ -24,10 +24,11 @@ from gym_restructure.repairing.twin.undo import undo_actuators, undo_sensors
 
 
 class Reference(NamedTuple):
-    """The old policy in the old env: where to play it, and how long its episodes are."""
+    """The old policy in the old env: where to play it, how long its episodes are, and its mean score."""
 
     trials: TwinTrials
     usual_length: float
+    score: float
 
 
 class Ladder:
@@ -84,14 +85,11 @@ class Ladder:
         )
 
     def _is_enough(self, score: float) -> bool:
-        if self._log.objective.is_success:
-            return score >= (1 + self._log.objective.level) / 2
-        return (
-            score
-            >= self._aim
-            - constants.NEAR_ENOUGH * min(abs(self._aim), max(self._aim - self.unfixed, 0))
-            - 1e-9
-        )
+        """Whether nearly all of the loss is regained. A success rate needs a margin over the level, too."""
+        objective = self._log.objective
+        top = self._before.score if objective.is_success else self._aim
+        least = top - constants.NEAR_ENOUGH * min(abs(top), max(top - self.unfixed, 0)) - 1e-9
+        return score >= (max(least, (1 + objective.level) / 2) if objective.is_success else least)
 
     @property
     def _goes_on(self) -> bool:

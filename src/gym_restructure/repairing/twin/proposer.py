@@ -49,10 +49,12 @@ class TwinProposer:
         self._new_session, self._memo = new_session, memo
         trials = TwinTrials(log, Blueprint(env_before).build)
         old = memo.facts("old env", partial(self._measure_the_old, trials))
-        self._before, self._old_score = Reference(trials, old["length"]), float(old["score"])
+        self._before = Reference(trials, old["length"], float(old["score"]))
         log.objective.has_flag |= old["has_flag"]
         if not log.objective.is_success:
-            log.objective.set_default_target(self._old_score - constants.TARGET_SLACK * abs(self._old_score))
+            log.objective.set_default_target(
+                self._before.score - constants.TARGET_SLACK * abs(self._before.score)
+            )
         self._fitted_trials = 0
         log.refit = self._refit
 
@@ -76,9 +78,9 @@ class TwinProposer:
         if self._log.objective.is_success:
             return 1.0
         return (
-            self._old_score
+            self._before.score
             if goal is None
-            else max(self._old_score, goal + constants.MARKED_GAIN * abs(goal))
+            else max(self._before.score, goal + constants.MARKED_GAIN * abs(goal))
         )
 
     def __call__(self, log: Log) -> Proposer:
