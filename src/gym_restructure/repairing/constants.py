@@ -48,8 +48,16 @@ MAX_REWIRED, MAX_CORRECTED = 12, 512
 CONDITIONED_FIXES, CONDITION_ROUNDS = 2, 12
 CONDITIONS = ilp.Settings(noise=None, min_confidence=0.8, ungeneralised="drop", max_rules=2, nodes=300)
 
+# Tuning corrections together.
+TUNING_SCALE, TUNING_STEP, TUNING_LENGTHS = 0.6, 1.0, (3.0, 1.5)
+"""The unit of each amount. In those units: a usual change, and the kernels' length scales."""
+TUNING_NOISES, ADDITIVE_VARIANCE = (0.1, 0.25, 0.6), 0.1
+TERM_COST, WORTH_PROPOSING, OPTIMISM = 0.05, 0.3, 1.0
+"""In standard deviations of the merits seen."""
+NEIGHBOURS, MOST_TUNING_EPISODES, EPISODES_A_START, PAST_THE_BEST = 60, 200, 4, 2.5
+
 # The linear residual.
-RESIDUAL_EPISODES, RESIDUAL_STEP = 100, 0.3
+RESIDUAL_STEP = 0.3
 MAX_INPUTS, FULL_COVARIANCE = 1000, 150
 """With more weights than the second, CMA-ES adapts only their variances."""
 
@@ -109,8 +117,8 @@ MAX_RULES = 8
 MAX_FIXES, MAX_KEEPS = 60, 600
 EXACT_RULES = ilp.Settings(clause_length=5, nodes=2000, ungeneralised="drop", max_rules=2 * MAX_RULES)
 TRIES_PER_FAILURE = 12
-BLIND_EPISODES = 60
-"""About how many episodes a search with no model needs before it finds anything."""
+BLIND_EPISODES = 15
+"""About how many episodes a search with no model needs, for each number in an observation or an action."""
 # One success does not show that every other action on the way was wrong, so a few conflicts may pass.
 TOLERANT_RULES = replace(EXACT_RULES, noise=None, min_confidence=0.6, miss_cost=3.0, nodes=500)
 

@@ -9,6 +9,7 @@ from gym_restructure.repairing.log import Log
 from gym_restructure.repairing.proposers.conditioning import put_under_a_condition
 from gym_restructure.repairing.proposers.heats import Heats
 from gym_restructure.repairing.proposers.moves import Corrections, Move, families
+from gym_restructure.repairing.proposers.tuning import Tuner
 from gym_restructure.repairing.protocol import Proposal, Proposer, Quote, Task
 
 
@@ -16,7 +17,12 @@ def correct(log: Log) -> Proposer:
     """Add one correction at a time, for as long as that helps. Each pass tries other amounts."""
     search = _Search(log)
     for patience, scale in enumerate(constants.CORRECTION_SCALES, 1):
+        is_tuned = log.objective.is_success or log.states_recur
         for moves in families(log, scale):
+            # Heats from one start compare exactly, and give plainer fixes, so there they go first.
+            if not is_tuned and any(move.has_amount for move in moves) and (patience > 1 or not log.replays):
+                is_tuned = True
+                yield from search.tune(patience)
             # A swap or a reversal gets another try only if luck or a short episode may have hidden it.
             is_settled = patience > 1 and log.replays and not log.is_noisy and not search.has_moved
             moves = [move for move in moves if move.has_amount or not is_settled]
@@ -35,6 +41,11 @@ class _Search:
     def has_moved(self) -> bool:
         return self._candidate is not None
 
+    def tune(self, patience: int) -> Task[None]:
+        heats = self._heats(patience)
+        tuner = Tuner(self._log, self._base, heats.trials, heats.horizon(0))
+        self._base = yield from tuner.run(2 * patience)
+
     def try_family(self, moves: list[Move], patience: int) -> Task[Move | None]:
         """Return the move that joined the base, if one did."""
         # A fault that is everywhere breaks nearly every start, so it is unlikely while many still work.
@@ -43,6 +54,11 @@ class _Search:
         # Successive halving: each heat keeps the best third of those that gained.
         for heat in count():
             for move in list(gains):
+                if not (heat or move.has_amount) and (
+                    yield from heats.is_hopeless(move.after(self._base).fix)
+                ):
+                    del gains[move]
+                    continue
                 gain, trial = yield from heats.gain(move.after(self._base).fix, heat)
                 gains[move] += gain / heats.least_gain(heat)
                 is_cure = self._log.objective.is_success and trial.succeeded and gain > 0

@@ -20,10 +20,10 @@ class Heats:
     def __init__(self, log: Log, base: Fix, trials: Sequence[Trial], patience: int = 1) -> None:
         self._log, self._base = log, base
         # A start at which the base fails leaves most to gain.
-        self._trials = sorted(
+        self.trials = sorted(
             (each for each in trials if each.episode.finished), key=lambda each: bool(each.is_good)
         )
-        episodes = [trial.episode for trial in self._trials]
+        episodes = [trial.episode for trial in self.trials]
         self._length = float(np.mean([len(episode) for episode in episodes]))
         self._worth = max(abs(episode.total_reward) for episode in episodes) or 1.0
         self._shortest = max(self._length * patience / constants.SHORT_EPISODES, constants.SHORTEST_EPISODE)
@@ -40,7 +40,7 @@ class Heats:
     @property
     def failure_rate(self) -> float:
         """The base's, with one failure more. Without a test of success, every episode may be at fault."""
-        trials = self._trials if self._log.objective.is_success else []
+        trials = self.trials if self._log.objective.is_success else []
         return (sum(not trial.succeeded for trial in trials) + 1) / (len(trials) + 1)
 
     def horizon(self, heat: int) -> int | None:
@@ -57,10 +57,10 @@ class Heats:
     def gain(self, fix: Fix, heat: int) -> Task[tuple[float, Trial]]:
         """Play `fix` in a heat."""
         log = self._log
-        if log.replays and not self.is_short and heat >= len(self._trials):
+        if log.replays and not self.is_short and heat >= len(self.trials):
             peer = yield from play(Play("Playing the best so far, to compare with", self._base))
-            self._trials += [peer] * peer.episode.finished
-        peers = [self._trials[heat % len(self._trials)]] if log.replays else self._trials
+            self.trials += [peer] * peer.episode.finished
+        peers = [self.trials[heat % len(self.trials)]] if log.replays else self.trials
         seed = peers[0].episode.seed if log.replays else None
         request = Play("Trying a correction", fix, seed=seed, max_steps=self.horizon(heat))
         request.stops_in_loops = log.objective.is_success
@@ -69,9 +69,19 @@ class Heats:
             return -math.inf, trial
         return self._merit(trial, heat) - float(np.mean([self._merit(peer, heat) for peer in peers])), trial
 
+    def is_hopeless(self, fix: Fix) -> Task[bool]:
+        """Where a heat is long because the base lasts a while, see first whether `fix` starts off far worse."""
+        steps, episodes = constants.SHORTEST_EPISODE, [trial.episode for trial in self.trials]
+        if not self.is_short or self._shortest < 4 * steps or not any(each.terminated for each in episodes):
+            return False
+        seed = episodes[0].seed if self._log.replays else None
+        trial = yield from play(Play("Trying a correction", fix, seed=seed, max_steps=2 * steps))
+        least = min(sum(each.rewards[: 2 * steps]) for each in episodes)
+        return trial.episode.total_reward < (1 - constants.TARGET_SLACK) * least
+
     def least_gain(self, heat: int) -> float:
         """A gain smaller than this may be luck, and is not worth a more complex fix."""
-        merits = [self._merit(trial, heat) for trial in self._trials]
+        merits = [self._merit(trial, heat) for trial in self.trials]
         luck = 0.0 if self._log.replays else float(np.std(merits)) / 2
         return max(constants.MARKED_GAIN * float(np.abs(merits).mean()), luck, 1e-9)
 
@@ -79,5 +89,5 @@ class Heats:
         """The mean return to expect of a fix that gained this much in a heat."""
         if self._log.objective.is_success:
             return None
-        usual = float(np.mean([trial.episode.total_reward for trial in self._trials]))
+        usual = float(np.mean([trial.episode.total_reward for trial in self.trials]))
         return usual + gain * self._length / self.cost(heat)

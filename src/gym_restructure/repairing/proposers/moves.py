@@ -104,6 +104,23 @@ def families(log: Log, scale: float) -> Iterator[list[Move]]:
         yield [Move("observation", (Adjustment("gain", at, gain),)) for at in spreads]
 
 
+def axes(log: Log, scale: float) -> dict[Move, float]:
+    """One of each pair of opposite moves with an amount, but for sensors' gains, and how likely each is to help."""
+    odds = {}
+    for moves in families(log, scale):
+        kept = [
+            move
+            for move in moves
+            if move.has_amount
+            and move.steps[0].value > (move.steps[0].kind == "gain")
+            and (move.side, move.steps[0].kind) != ("observation", "gain")
+        ]
+        for place, move in enumerate(kept):
+            # Sensors stand in the order of their influence.
+            odds[move] = 3 / (place + 2) if move.side == "observation" else 1.0 if move.steps[1:] else 0.5
+    return odds
+
+
 def _influential(log: Log) -> dict[int, float]:
     """The components of the observation that move the old action, most first, each with its spread.
 

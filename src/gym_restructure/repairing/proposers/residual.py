@@ -12,7 +12,7 @@ def train_residual(log: Log) -> Proposer:
     yield from idle_until(lambda: not log.states_recur)
     if not can_take_a_residual(log):
         return
-    yield Quote(constants.RESIDUAL_EPISODES * log.usual_length)
+    yield Quote(2 * log.blind_steps)
     space = ResidualSpace(log, log.episodes[:20])
     shape = len(space.reach), space.inputs + 1
     search = Cma(shape[0] * shape[1], constants.RESIDUAL_STEP / shape[1] ** 0.5, log.fresh_seed())

@@ -14,7 +14,7 @@ from gym_restructure.repairing.protocol import Proposer, Quote, idle_until
 def vary_rules(log: Log) -> Proposer:
     """Mutate the best rules so far, around the blamed steps of one of their failures."""
     yield from idle_until(lambda: not log.states_recur)
-    yield Quote(constants.BLIND_EPISODES * log.usual_length)
+    yield Quote(log.blind_steps)
     columns = Columns(log)
     rows = np.array([columns.row(observation, old) for observation, old, _ in log.decisions(1000)])
     mutator = Mutator(columns, rows, np.ones(len(columns.features)))
