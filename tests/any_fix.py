@@ -22,6 +22,7 @@ from gym_restructure.fixes import (
     ObservationCorrection,
     PatchedPolicy,
     Predictor,
+    Relabelling,
     Residual,
     Rules,
     Table,
@@ -208,9 +209,12 @@ def fixes(draw, describer, names, observations, stock, depth=0):
     actions, components = describer.actions, describer.components
     quantities = np.flatnonzero(components.in_box).tolist()
     kinds = ["rules", "residual", "new", "action" if actions.is_continuous else "table"]
-    kinds += ["observation", "predictor"] * bool(quantities) + ["when", "chain", "when", "chain"] * (
-        depth < 2
-    )
+    kinds += ["observation", "predictor", "relabelling"] * bool(quantities) + [
+        "when",
+        "chain",
+        "when",
+        "chain",
+    ] * (depth < 2)
     kind, rng = draw(st.sampled_from(kinds[::-1])), np.random.default_rng(draw(st.integers(0, 99)))
     outputs, inner = (
         len(actions.choices) or actions.width,
@@ -222,6 +226,10 @@ def fixes(draw, describer, names, observations, stock, depth=0):
         return draw(corrections(ActionCorrection, [0, 1]))
     if kind == "observation":
         return draw(corrections(ObservationCorrection, quantities))
+    if kind == "relabelling":
+        start, seen = quantities[0], components.rows(observations)
+        stop = start + 1 + (start + 1 in quantities)
+        return Relabelling(start, stop, *(tuple(seen[row, start:stop].tolist()) for row in (0, -1)))
     if kind == "table":
         key = key_function(describer.observation_space)
         return Table({digest(key(each)): int(rng.integers(outputs)) for each in observations[::2]})

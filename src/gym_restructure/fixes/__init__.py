@@ -7,6 +7,7 @@ from gym_restructure.fixes.new_policy import NewPolicy
 from gym_restructure.fixes.patched import PatchedPolicy
 from gym_restructure.fixes.policy import FixedPolicy
 from gym_restructure.fixes.predictor import Predictor
+from gym_restructure.fixes.relabelling import Relabelling
 from gym_restructure.fixes.residual import Residual
 from gym_restructure.fixes.rules import Rules, Table
 
@@ -21,6 +22,7 @@ __all__ = [
     "ObservationCorrection",
     "PatchedPolicy",
     "Predictor",
+    "Relabelling",
     "Residual",
     "Rules",
     "Steps",

@@ -47,6 +47,13 @@ def keep_in_bounds(x: Array, true: Array, low: Array, high: Array) -> Array:
     return np.minimum(np.maximum(x, np.minimum(low, true)), np.maximum(high, true))
 
 
+def relabel(x: Array, cells: Array, old: Array, inside: Array, new: Array) -> Array:
+    """Put `new` in each cell that is `old`. Row j of `cells` has each component's cell's j-th place."""
+    for places, value in zip(cells, old, strict=True):
+        inside = (x[..., places] == value) & inside
+    return np.where(inside, new, x)
+
+
 def one_hot(index: Array, count: int) -> Array:
     return (index == np.arange(count)).astype(float)
 

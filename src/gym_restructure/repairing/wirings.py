@@ -22,6 +22,12 @@ def orders(count: int) -> list[tuple[int, ...]]:
     return sorted(found, key=lambda order: sum(a != b for a, b in enumerate(order)))
 
 
+def replacements(count: int) -> list[tuple[int, ...]]:
+    """Each way of taking one action in place of another, as `orders` gives them."""
+    pairs = itertools.permutations(range(count), 2) if count <= constants.MAX_REWIRED else ()
+    return [tuple(new if action == old else action for action in range(count)) for old, new in pairs]
+
+
 def wirings(width: int) -> tuple[list[Wiring], list[Wiring], list[Wiring]]:
     """For continuous actions: the reversals, the changes of all gains, and the swaps and quarter turns."""
     places = range(width)

@@ -18,6 +18,7 @@ from gym_restructure.fixes.export.formulas import centred, legal_choices, push_c
 from gym_restructure.fixes.fix import Chain, Fix
 from gym_restructure.fixes.new_policy import NewPolicy
 from gym_restructure.fixes.predictor import Predictor
+from gym_restructure.fixes.relabelling import Relabelling
 from gym_restructure.fixes.residual import Residual
 from gym_restructure.fixes.rules import Rules, Table
 from gym_restructure.fixes.showing import observation_bounds
@@ -156,6 +157,10 @@ class Target(ABC):
             case Correction():
                 width = len(self.describer.components.names)
                 numbers = self._corrected("numbers", fix, self.numbers(observation), width)
+                return inner(self._shown(observation, numbers))
+            case Relabelling():
+                arrays = fix.arrays(len(self.describer.components.names))
+                numbers = self.call("numbers", formulas.relabel, self.numbers(observation), *arrays)
                 return inner(self._shown(observation, numbers))
             case Predictor():
                 return self._predicted(fix, inner, observation)

@@ -70,7 +70,7 @@ class Heats:
         return self._merit(trial, heat) - float(np.mean([self._merit(peer, heat) for peer in peers])), trial
 
     def is_hopeless(self, fix: Fix) -> Task[bool]:
-        """Where a heat is long because the base lasts a while, see first whether `fix` starts off far worse."""
+        """Where the base lasts long before it falls, see first whether `fix` starts off far worse."""
         steps, episodes = constants.SHORTEST_EPISODE, [trial.episode for trial in self.trials]
         if not self.is_short or self._shortest < 4 * steps or not any(each.terminated for each in episodes):
             return False

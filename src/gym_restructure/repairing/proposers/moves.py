@@ -19,7 +19,8 @@ from gym_restructure.fixes.corrections import Correction
 from gym_restructure.repairing import constants
 from gym_restructure.repairing.log import Log
 from gym_restructure.repairing.models.threshold_rules import Columns
-from gym_restructure.repairing.wirings import orders, wirings
+from gym_restructure.repairing.proposers.symbols import relabellings
+from gym_restructure.repairing.wirings import orders, replacements, wirings
 
 
 @dataclass(frozen=True)
@@ -29,19 +30,21 @@ class Corrections:
     observation: Correction = ObservationCorrection()  # noqa: RUF009
     action: Correction = ActionCorrection()  # noqa: RUF009
     reordering: Fix = NO_FIX
+    relabelling: Fix = NO_FIX
 
     @property
     def fix(self) -> Fix:
-        return chain(self.observation, self.action, self.reordering)
+        return chain(self.observation, self.action, self.reordering, self.relabelling)
 
 
 @dataclass(frozen=True)
 class Move:
-    """A further correction of one `side`, "action" or "observation", or else another `reordering`."""
+    """A further correction of one `side`, "action" or "observation", or else one of the last two."""
 
     side: str
     steps: tuple[Adjustment, ...] = ()
     reordering: Fix = NO_FIX
+    relabelling: Fix = NO_FIX
 
     @property
     def has_amount(self) -> bool:
@@ -52,6 +55,8 @@ class Move:
     def after(self, base: Corrections, amount: float = 1.0) -> Corrections:
         if self.reordering:
             return replace(base, reordering=self.reordering)
+        if self.relabelling:
+            return replace(base, relabelling=chain(base.relabelling, self.relabelling))
         correction: Correction = getattr(base, self.side)
 
         def moved(kind: str, place: int, step: float) -> Adjustment:
@@ -67,11 +72,12 @@ class Move:
 def families(log: Log, scale: float) -> Iterator[list[Move]]:
     """Yield the families that suit the spaces. `scale` sets how far the moves with an amount go."""
     actions, gains = log.actions, (2.0**scale, 0.5**scale)
+    symbolic = relabellings(log)
+    yield [Move("", relabelling=each) for each in symbolic]
     if not actions.is_continuous:
         columns = Columns(log)
-        yield [
-            Move("", reordering=columns.fix(columns.reordering(order))) for order in orders(columns.outputs)
-        ]
+        for family in (orders(columns.outputs), replacements(columns.outputs)):
+            yield [Move("", reordering=columns.fix(columns.reordering(order))) for order in family]
     else:
         low, high = actions.bounds
         reach, places = scale * (high - low) / 8, range(actions.width)
@@ -92,7 +98,9 @@ def families(log: Log, scale: float) -> Iterator[list[Move]]:
         yield [
             Move("action", (Adjustment("offset", at, way * reach[at]),)) for at in places for way in (1, -1)
         ]
-    spreads = _influential(log)
+    # A symbol is no quantity.
+    grids = {(each.start, each.stop) for each in symbolic}
+    spreads = {at: each for at, each in _influential(log).items() if not any(a <= at < b for a, b in grids)}
     yield [
         Move("observation", (Adjustment("offset", at, way * scale * spread),))
         for at, spread in spreads.items()
@@ -105,7 +113,7 @@ def families(log: Log, scale: float) -> Iterator[list[Move]]:
 
 
 def axes(log: Log, scale: float) -> dict[Move, float]:
-    """One of each pair of opposite moves with an amount, but for sensors' gains, and how likely each is to help."""
+    """One of each pair of opposite moves, but for sensors' gains, with the odds that it helps."""
     odds = {}
     for moves in families(log, scale):
         kept = [

@@ -52,7 +52,7 @@ class Tuner:
             if is_better:
                 self._proposed, fruitless = point, 0
                 candidate = yield Proposal(self.corrections(point).fix, self._promise(), supersedes=True)
-                trials = [trial for trial in candidate.trials[-constants.LEAST_RETURNS :]]
+                trials = candidate.trials[-constants.LEAST_RETURNS :]
             else:
                 fruitless += 1
                 request = Play(
