@@ -9,10 +9,12 @@ from gym_restructure.repairing.proposers.exploration import explore
 from gym_restructure.repairing.proposers.model_search import search_in_a_model
 from gym_restructure.repairing.proposers.residual import train_residual
 from gym_restructure.repairing.proposers.substitution import substitute
+from gym_restructure.repairing.proposers.symbols import relabel
 from gym_restructure.repairing.proposers.variation import vary_rules
 from gym_restructure.repairing.protocol import Proposer
 
 PROPOSERS: dict[str, Callable[[Log], Proposer]] = {
+    "relabelled symbols": relabel,
     "rules from exploring": explore,
     "rules from a learned model": search_in_a_model,
     "corrections": correct,

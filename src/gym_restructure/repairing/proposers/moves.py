@@ -19,7 +19,7 @@ from gym_restructure.fixes.corrections import Correction
 from gym_restructure.repairing import constants
 from gym_restructure.repairing.log import Log
 from gym_restructure.repairing.models.threshold_rules import Columns
-from gym_restructure.repairing.proposers.symbols import relabellings
+from gym_restructure.repairing.proposers.symbols import grids
 from gym_restructure.repairing.wirings import orders, replacements, wirings
 
 
@@ -30,21 +30,19 @@ class Corrections:
     observation: Correction = ObservationCorrection()  # noqa: RUF009
     action: Correction = ActionCorrection()  # noqa: RUF009
     reordering: Fix = NO_FIX
-    relabelling: Fix = NO_FIX
 
     @property
     def fix(self) -> Fix:
-        return chain(self.observation, self.action, self.reordering, self.relabelling)
+        return chain(self.observation, self.action, self.reordering)
 
 
 @dataclass(frozen=True)
 class Move:
-    """A further correction of one `side`, "action" or "observation", or else one of the last two."""
+    """A further correction of one `side`, "action" or "observation", or else another `reordering`."""
 
     side: str
     steps: tuple[Adjustment, ...] = ()
     reordering: Fix = NO_FIX
-    relabelling: Fix = NO_FIX
 
     @property
     def has_amount(self) -> bool:
@@ -55,8 +53,6 @@ class Move:
     def after(self, base: Corrections, amount: float = 1.0) -> Corrections:
         if self.reordering:
             return replace(base, reordering=self.reordering)
-        if self.relabelling:
-            return replace(base, relabelling=chain(base.relabelling, self.relabelling))
         correction: Correction = getattr(base, self.side)
 
         def moved(kind: str, place: int, step: float) -> Adjustment:
@@ -72,8 +68,9 @@ class Move:
 def families(log: Log, scale: float) -> Iterator[list[Move]]:
     """Yield the families that suit the spaces. `scale` sets how far the moves with an amount go."""
     actions, gains = log.actions, (2.0**scale, 0.5**scale)
-    symbolic = relabellings(log)
-    yield [Move("", relabelling=each) for each in symbolic]
+    # Where frames are stacked, this scales a speed as the old policy sees it.
+    speeds = (4**scale - 1, 0.25**scale - 1)
+    yield [Move("observation", (Adjustment("lead", at, lead),)) for lead in speeds for at in _newest_frame(log)]
     if not actions.is_continuous:
         columns = Columns(log)
         for family in (orders(columns.outputs), replacements(columns.outputs)):
@@ -98,9 +95,7 @@ def families(log: Log, scale: float) -> Iterator[list[Move]]:
         yield [
             Move("action", (Adjustment("offset", at, way * reach[at]),)) for at in places for way in (1, -1)
         ]
-    # A symbol is no quantity.
-    grids = {(each.start, each.stop) for each in symbolic}
-    spreads = {at: each for at, each in _influential(log).items() if not any(a <= at < b for a, b in grids)}
+    spreads = _influential(log)
     yield [
         Move("observation", (Adjustment("offset", at, way * scale * spread),))
         for at, spread in spreads.items()
@@ -129,6 +124,15 @@ def axes(log: Log, scale: float) -> dict[Move, float]:
     return odds
 
 
+def _newest_frame(log: Log) -> list[int]:
+    """The components that others repeat a step later, and that repeat none themselves."""
+    if log.states_recur or log.describer.is_relational or len(log.components.names) > constants.MAX_CORRECTED:
+        return []
+    rows = log.components.rows(max(log.episodes, key=len).observations[:30])
+    repeats = (rows[:-1, :, None] == rows[1:, None, :]).all(axis=0) & (np.ptp(rows[:-1], axis=0) > 0)
+    return np.flatnonzero(repeats.any(axis=1) & ~repeats.any(axis=0)).tolist()
+
+
 def _influential(log: Log) -> dict[int, float]:
     """The components of the observation that move the old action, most first, each with its spread.
 
@@ -145,7 +149,8 @@ def _influential(log: Log) -> dict[int, float]:
     quartiles = stats.iqr(rows, axis=0, scale="normal")
     spreads = np.where(quartiles > 0, np.minimum(quartiles, spreads), spreads)
     spreads = np.where(components.is_integer, np.maximum(spreads.round(), 1), spreads)
-    places = np.flatnonzero(components.in_box).tolist()
+    symbols = {at for start, stop, _ in grids(log) for at in range(start, stop)}
+    places = [at for at in np.flatnonzero(components.in_box).tolist() if at not in symbols]
     if old is not None and places:
         some = slice(None, None, 1 + len(rows) // 30)
 
