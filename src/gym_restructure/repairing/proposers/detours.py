@@ -28,7 +28,9 @@ class _Detour:
 def try_detours(log: Log) -> Proposer:
     """Yield rules learned anew after each failure that a detour turned into a success."""
     yield from idle_until(lambda: not log.states_recur)
-    yield Quote(log.blind_steps)
+    # A replay shows exactly what a detour did, however many numbers there are to observe.
+    is_sharp = log.replays and not log.actions.is_continuous
+    yield Quote(constants.BLIND_EPISODES * log.usual_length if is_sharp else log.blind_steps)
     yield from idle_until(lambda: any(t.is_good is False and not t.changed_steps for t in log.trials))
     rules = Rules()
     fixes: list[Demonstration] = []
