@@ -185,16 +185,26 @@ LONGEST_FREE_EPISODE = 10_000
 STEPS_BEFORE_WORKERS, STEPS_WORTH_SENDING = 60_000, 2000
 DEAD_GAIN = 0.05
 """A motor or a sensor with less gain than this has no useful inverse."""
-FREE_BUDGET = 1_100_000
+FREE_BUDGET, FREE_SECONDS = 1_100_000, 150.0
+"""The default free steps, and in a slow simulator about how long they should take instead."""
+QUICK_STEP_SECONDS, SLOW_STEP_SECONDS = 4e-5, 5e-4
+"""A simulator is slow past the second. Any other counts as the first, which keeps its results repeatable."""
 SIDE_BY_SIDE = 8
 """The episodes that share a call of the policy."""
 SHORT_HORIZON, WHOLE_EVERY = 300, 5
 """Where episodes never end early, they are cut to so many steps, but for every so many updates."""
 STEPS_BETWEEN_CHECKS, STALLED_STEPS = 30_000, (100_000, 200_000)
 """A residual is scored so often. A linear one, and then a network, is left after so many with no gain."""
-LEARNING_COSTS, LEAST_TRAINING_STEPS, TRAINING_STAGES, WARM_UP_STEPS = (200, 15), 5000, 10, 500
-"""The first is how many steps of a twin take as long as one of learning, off-policy and on-policy."""
-TABLE_FINETUNING = {"rate_decay": 0.0, "epsilon": 0.1, "epsilon_decay": 0.0}
+LEARNING_SECONDS, LEAST_TRAINING_STEPS, TRAINING_STAGES, WARM_UP_STEPS = (8e-3, 6e-4), 5000, 10, 500
+"""The first is about how long learning from a step takes, off-policy and on-policy."""
+FINETUNING_EPSILON = 0.1
+TABLE_FINETUNING = {
+    "learning_rate": 0.3,
+    "rate_decay": 0.0,
+    "epsilon": FINETUNING_EPSILON,
+    "epsilon_decay": 0.0,
+}
+"""A trained agent has stopped exploring and barely moves, and SB3 would start exploring at 1 again."""
 TABLE_RATES, TABLE_STAGES = (0.1, 0.03, 0.3) * 2, (200, 15_000, 14)
 """The learning rate of each run, and its stages: the steps of the first and the last, and how many."""
 PREDICTOR_STEPS, PREDICTOR_SAMPLES, PREDICTOR_NOISE = 12_000, 500_000, 0.3

@@ -56,7 +56,8 @@ def repair(
             By default the env's own description, else each component of the observation.
         env_before: The env that the policy was trained in. The change is diagnosed, and fixes are sought in a
             twin, whose steps are free.
-        free_budget: About how many steps to take in `env_before` and the twin: 1,500,000 by default.
+        free_budget: About how many steps to take in the twin, besides the diagnosis's. By default 1,100,000,
+            or as many as take a few minutes if the simulator is slow.
         jobs: How many processes play the twin: by default one a core. The result is the same for any number.
         scheduler: The address of a Dask scheduler, to play the twin on its workers.
         episodes: Logs of the changed env, as `read_episodes` gives. They guide, but verify nothing.

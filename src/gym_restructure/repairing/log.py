@@ -102,6 +102,7 @@ class Log:
         self.is_worse_in_twin: Callable[[Fix], bool] = lambda fix: False
         self.refit: Callable[[], Any] | None = None
         """Brings the diagnosis up to date."""
+        self.free_step_seconds = constants.QUICK_STEP_SECONDS
         self.jobs = 1
         self.scheduler: str | None = None
         self.deadline = float("inf")

@@ -16,7 +16,6 @@ from gym_restructure.core.spaces import check_count
 from gym_restructure.descriptions import Description, Features
 from gym_restructure.fixes.limits import Forbid, Limits
 from gym_restructure.io.journal import Journal
-from gym_restructure.repairing import constants
 from gym_restructure.repairing.log import Log
 from gym_restructure.repairing.memo import Memo
 from gym_restructure.repairing.proposers import PROPOSERS
@@ -47,7 +46,7 @@ class Options(TypedDict, total=False):
     worst_return: float | None
     features: Description | Features | None
     env_before: gym.Env[Any, Any] | None
-    free_budget: int
+    free_budget: int | None
     jobs: int
     scheduler: str | None
     episodes: Iterable[Episode]
@@ -75,7 +74,7 @@ class Settings:
     level: float = 0.9
     target: float | None = None
     worst_return: float | None = None
-    free_budget: int = constants.FREE_BUDGET
+    free_budget: int | None = None
     jobs: int = -1
     max_failures: int | None = None
     max_resets: int | None = None

@@ -15,11 +15,9 @@ from numpy.typing import NDArray
 from gym_restructure.core.preprocessing import FrameStack, Step, TimeFeature, steps_of
 from gym_restructure.core.trained import LiveModel
 from gym_restructure.experiments.runs import Run
+from gym_restructure.repairing.constants import FINETUNING_EPSILON
 
 ALGORITHMS = ("ppo", "a2c", "dqn", "sac", "td3")
-
-FINETUNING_EPSILON = 0.1
-"""Where DQN's exploration starts when fine-tuning. SB3 would start it at 1 again."""
 
 LONGEST_WARM_UP = 1_000
 """Unless settings say otherwise, fine-tuning makes its first update no later than this."""

@@ -12,12 +12,10 @@ from gym_restructure.core.episodes import Episode
 from gym_restructure.core.spaces import Components
 from gym_restructure.experiments.runs import Run
 from gym_restructure.experiments.scenario import ReturnAtLeast
+from gym_restructure.repairing.constants import TABLE_FINETUNING
 from gym_restructure.tabular import LSRule, MeanProfitSharingRule, QRule, TabularAgent
 
 RULES = {"q-learning": QRule, "ls-q": LSRule, "profit-sharing": MeanProfitSharingRule}
-
-FINETUNING_DEFAULTS = {"learning_rate": 0.3, "rate_decay": 0.0, "epsilon": 0.1, "epsilon_decay": 0.0}
-"""A trained Q-table has stopped exploring and barely moves, so fine-tuning replaces its schedules."""
 
 
 def table_of(policy: Any) -> TabularAgent | None:
@@ -55,7 +53,7 @@ class TableLearner:
     def resume(self, run: Run, env: gym.Env[Any, Any], settings: Mapping[str, Any]) -> TabularAgent:
         old = table_of(run.old_policy)
         assert old is not None
-        defaults = FINETUNING_DEFAULTS if issubclass(self.rule, QRule) else {}
+        defaults = TABLE_FINETUNING if issubclass(self.rule, QRule) else {}
         return old.copy(seed=run.seed).set_env(env).configure(**{**defaults, **settings})
 
     def train(self, run: Run, agent: TabularAgent) -> None:

@@ -70,7 +70,9 @@ def families(log: Log, scale: float) -> Iterator[list[Move]]:
     actions, gains = log.actions, (2.0**scale, 0.5**scale)
     # Where frames are stacked, this scales a speed as the old policy sees it.
     speeds = (4**scale - 1, 0.25**scale - 1)
-    yield [Move("observation", (Adjustment("lead", at, lead),)) for lead in speeds for at in _newest_frame(log)]
+    yield [
+        Move("observation", (Adjustment("lead", at, lead),)) for lead in speeds for at in _newest_frame(log)
+    ]
     if not actions.is_continuous:
         columns = Columns(log)
         for family in (orders(columns.outputs), replacements(columns.outputs)):

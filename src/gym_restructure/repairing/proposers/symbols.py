@@ -74,7 +74,10 @@ def grids(log: Log) -> Iterator[tuple[int, int, list[tuple[float, ...]]]]:
     for _, leaf in numeric_leaves(log.describer.observation_space):
         shape = leaf.shape or ()
         start, stop, depth = stop, stop + math.prod(shape), shape[-1] if len(shape) == 3 else 1
-        if isinstance(leaf, spaces.Box) and constants.LEAST_CELLS <= (stop - start) / depth <= constants.MOST_CELLS:
+        if (
+            isinstance(leaf, spaces.Box)
+            and constants.LEAST_CELLS <= (stop - start) / depth <= constants.MOST_CELLS
+        ):
             symbols = np.unique(log.components.rows(observations)[:, start:stop].reshape(-1, depth), axis=0)
             if len(symbols) <= constants.MOST_SYMBOLS:
                 yield start, stop, [tuple(symbol) for symbol in symbols.tolist()]

@@ -55,7 +55,8 @@ class Ladder:
         self._seconds_to_keep = constants.RESERVE * log.seconds_left if log.seconds_left < np.inf else 0.0
         self._trials = TwinTrials(log, partial(deepcopy, diagnosis.twin(randomize=True, noise=True)))
         limits = constants.VALIDATION_EPISODES[log.objective.is_success]
-        count = int(np.clip(constants.VALIDATION_STEPS // before.usual_length, *limits))
+        steps = constants.VALIDATION_STEPS * constants.QUICK_STEP_SECONDS / log.free_step_seconds
+        count = int(np.clip(steps // before.usual_length, *limits))
         self._seeds = [log.fresh_seed() for _ in range(3 * count)]
         self._scores: dict[Fix, list[float]] = {}
         self.best = self._earlier = NO_FIX
@@ -141,14 +142,20 @@ class Ladder:
         is_kept = set(undone.parts) <= set(self.best.parts) and self.best
         base = self.best if is_kept or self.predict(undone) < self.unfixed else undone
         yield self._searched(base)
-        if not log.states_recur and can_take_a_residual(log):
+        if self._can_learn_a_residual:
             has_helped = self.score > (self.unfixed + self._aim) / 2
             yield from self._residuals(self.best if has_helped else base)
+
+    @property
+    def _can_learn_a_residual(self) -> bool:
+        log = self._log
+        has_steps = self._until - log.free_steps >= constants.STEPS_BETWEEN_CHECKS
+        return has_steps and not log.states_recur and can_take_a_residual(log)
 
     def _searched(self, base: Fix) -> Fix:
         """Run the search that needs no simulator, with the twin for its env."""
         log = self._log
-        is_only_hope = log.objective.is_success or log.states_recur or not can_take_a_residual(log)
+        is_only_hope = log.objective.is_success or not self._can_learn_a_residual
         steps = (self._until - log.free_steps) * constants.SEARCH_SHARES[is_only_hope]
         policy = self._trials.policy(base) if base else self._trials.old_policy
         session = self._new_session(policy, max(int(steps), 1), self._aim)

@@ -1,5 +1,7 @@
 """The proposer that has the old env: observe, diagnose, fix in the twin, and refit after each real try."""
 
+import math
+import time
 from collections.abc import Callable
 from functools import cache, partial
 from typing import Any, NamedTuple
@@ -41,15 +43,19 @@ class TwinProposer:
     _fit: _Fit
 
     def __init__(
-        self, log: Log, env_before: Any, free_budget: int, new_session: Callable[..., Any], memo: Memo
+        self, log: Log, env_before: Any, free_budget: int | None, new_session: Callable[..., Any], memo: Memo
     ) -> None:
         if log.offline is None:
             raise ValueError("The old policy cannot be copied, so it cannot be played in env_before.")
-        self._log, self._env_before, self._free_budget = log, env_before, free_budget
+        self._log, self._env_before = log, env_before
         self._new_session, self._memo = new_session, memo
         trials = TwinTrials(log, Blueprint(env_before).build)
         old = memo.facts("old env", partial(self._measure_the_old, trials))
         self._before = Reference(trials, old["length"], float(old["score"]))
+        log.free_step_seconds = old["step_seconds"]
+        self._free_budget = free_budget or min(
+            constants.FREE_BUDGET, round(constants.FREE_SECONDS / old["step_seconds"])
+        )
         log.objective.has_flag |= old["has_flag"]
         if not log.objective.is_success:
             log.objective.set_default_target(
@@ -60,14 +66,24 @@ class TwinProposer:
 
     def _measure_the_old(self, trials: TwinTrials) -> Facts:
         log, episodes = self._log, list[Episode]()
+        step_seconds = math.inf
         while len(episodes) < constants.LEAST_EPISODES or (
-            log.free_steps < constants.VALIDATION_STEPS and len(episodes) < 100
+            log.free_steps < constants.VALIDATION_STEPS
+            and len(episodes) < 100
+            and step_seconds < constants.SLOW_STEP_SECONDS
         ):
+            began = time.thread_time()
             episodes.append(trials.episode(NO_FIX))
+            # The quickest episode is free of the costs of starting up.
+            step_seconds = min(step_seconds, (time.thread_time() - began) / len(episodes[-1]))
             log.objective.notice(episodes[-1])
+        is_slow = step_seconds >= constants.SLOW_STEP_SECONDS
         return {
             "length": float(np.mean([len(episode) for episode in episodes])),
             "score": float(np.mean([log.objective.score(episode) for episode in episodes])),
+            "step_seconds": 2.0 ** math.floor(math.log2(step_seconds))
+            if is_slow
+            else constants.QUICK_STEP_SECONDS,
             "has_flag": log.objective.has_flag,
         }
 

@@ -51,21 +51,25 @@ def _tables(table: Any, trials: TwinTrials, until: float) -> Iterator[Any]:
 def _networks(saved: Any, trials: TwinTrials, until: float) -> Iterator[Any]:
     """A step of learning is charged as the steps of a twin that would take as long."""
     log, is_on_policy = trials.log, saved.algorithm in ("ppo", "a2c", "trpo", "maskable_ppo", "recurrent_ppo")
-    affordable = (until - log.free_steps) / constants.LEARNING_COSTS[is_on_policy]
+    cost = 1 + constants.LEARNING_SECONDS[is_on_policy] / log.free_step_seconds
+    affordable = (until - log.free_steps) / cost
+    stage = max(affordable / constants.TRAINING_STAGES, constants.LEAST_TRAINING_STEPS / 2, 1)
     if saved.algorithm in (None, "ars") or affordable < constants.LEAST_TRAINING_STEPS:
         return
     with isolated(log.fresh_seed()):
         agent = saved.to_sb3(trials.env, **({} if is_on_policy else _off_policy_settings(saved.algorithm)))
     while (before := agent.num_timesteps) < affordable:
         with isolated(log.fresh_seed()):
-            agent.learn(max(int(affordable / constants.TRAINING_STAGES), 1), reset_num_timesteps=not before)
+            agent.learn(int(stage), reset_num_timesteps=not before)
         log.free_steps += agent.num_timesteps - before
         yield agent
 
 
 def _off_policy_settings(algorithm: str) -> dict[str, Any]:
     settings: dict[str, Any] = {"learning_starts": constants.WARM_UP_STEPS}
-    return settings | ({"exploration_initial_eps": 0.1} if algorithm.endswith("dqn") else {})
+    return settings | (
+        {"exploration_initial_eps": constants.FINETUNING_EPSILON} if algorithm.endswith("dqn") else {}
+    )
 
 
 def _as_saved(model: Any) -> Any:
