@@ -47,6 +47,11 @@ def test_the_ratio_of_a_case(recoveries, value, apart):
     assert ratios.ratio(case(**recoveries), "repair")[2:] == (value, apart)
 
 
+def test_a_baseline_that_has_the_simulator_is_held_only_against_repair_with_one():
+    steps = {"repair": 100, "repair-no-simulator": 400, "domain-randomisation": 200, "finetune": 800}
+    assert [ratios.ratio(case(**steps), method).value for method in ratios.REPAIRS] == [2, 2]
+
+
 def test_one_mean_covers_the_losses_and_the_other_says_what_it_leaves_out():
     cases = [
         case(repair=100, finetune=800),

@@ -22,6 +22,7 @@ from repair_worlds import (
 import gym_restructure as gr
 from gym_restructure.episodes import Runner
 from gym_restructure.policies import Actor
+from gym_restructure.repairing.models.gaussian_process import GaussianProcess
 
 CORRECTIONS = ["corrections"]
 
@@ -230,3 +231,86 @@ def test_a_time_limit_ends_a_search_that_would_go_on(monkeypatch):
     monkeypatch.setattr(time, "perf_counter", lambda: next(ticks) / 20)
     result = gr.repair(centring, Cart(), budget=10**9, target=0, time_limit=2, seed=0)
     assert "The time limit was reached." in result.notes
+
+
+def test_two_faults_are_tuned_together_where_starts_cannot_be_replayed():
+    def make():
+        return TransformAction(Treadmill(), lambda action: action + np.array([0.4, 0, -0.4, 0]), None)
+
+    env, spaces = Unseeded(make()), (Treadmill.observation_space, Treadmill.action_space)
+    session = gr.RepairSession(lambda obs: obs, *spaces, 12_000, proposers=CORRECTIONS, target=990, seed=0)
+    purposes = set()
+    result = gr.resume(session, env, progress=lambda steps, purpose: purposes.add(purpose))
+    assert "Tuning the corrections" in purposes
+    assert result.policy.predict(np.zeros(4, np.float32))[0] == pytest.approx([-0.4, 0, 0.4, 0], abs=0.22)
+
+
+def test_the_gaussian_process_adds_up_effects_and_discounts_a_lucky_start():
+    points, values = (
+        np.array([[0.0, 0], [1, 0], [0, 1], [-1, 0], [0, -1]] * 4),
+        np.array([0.0, 1, 1, -1, -1] * 4),
+    )
+    mean, deviation = GaussianProcess(points, values).predict(np.array([[1.0, 0], [1, 1], [9, 9]]))
+    assert mean == pytest.approx([1, 2, 0], abs=0.35)
+    assert deviation[0] < deviation[1] < deviation[2]
+    # The last point was played only from a start that raises every score by 2.
+    points, values = np.array([[0.0], [0], [2]] * 3), np.array([-1.0, 1, 1] * 3)
+    low, high = GaussianProcess(points, values, [0, 1, 1] * 3).predict(np.array([[0.0], [2]]))[0]
+    assert high - low == pytest.approx(0, abs=0.2)
+
+
+def test_a_speed_is_rescaled_where_it_shows_only_in_stacked_frames():
+    def controller(frames):
+        return centring([frames[1, 0], (frames[1, 0] - frames[0, 0]) / 0.25 / 4])
+
+    def make():
+        positions = TransformObservation(
+            Cart(), lambda obs: obs[:1], gym.spaces.Box(-50, 50, (1,), np.float64)
+        )
+        return gym.wrappers.FrameStackObservation(positions, 2)
+
+    result = repair_with(CORRECTIONS, controller, make(), budget=1500)
+    assert result.history[0][1].fix.adjustments[0][:2] == ("lead", 1)
+    assert mean_return(result.policy, make()) > mean_return(controller, make()) / 2
+
+
+def test_lava_is_shown_as_a_wall_under_a_partial_view():
+    from minigrid.wrappers import ImgObsWrapper
+
+    def follow_the_wall(view):
+        kinds = view[:, :, 0]
+        if kinds[2, 6] == 1 and kinds[2, 5] == 2 != kinds[4, 6] and (kinds[3, 5] == 2 or kinds[4, 5] != 2):
+            return 0  # Into a gap on the left.
+        return 1 if kinds[3, 5] == 2 else 2
+
+    def make(obstacle):
+        return ImgObsWrapper(gym.make(f"MiniGrid-{obstacle}CrossingS9N1-v0", max_steps=60))
+
+    def success(episode):
+        return episode.total_reward > 0
+
+    result = repair_with(["relabelled symbols"], follow_the_wall, make("Lava"), 3000, success=success)
+    assert result.explanations == [
+        "Replace each [9, 0, 0] in the observation by [2, 5, 0], before the old policy sees it."
+    ]
+    before = outcomes(follow_the_wall, make("Simple"), success, 20)
+    assert outcomes(result.policy, make("Lava"), success, 20).tolist() == before.tolist()
+    assert outcomes(follow_the_wall, make("Lava"), success, 20).sum() < before.sum() / 2
+
+
+def test_an_action_that_has_become_fatal_is_replaced_by_another():
+    class Pedals(gym.Env):
+        """Each step needs the pedal that is shown. Pedal 2 also does for 1, which now breaks."""
+
+        observation_space, action_space = gym.spaces.Discrete(3), gym.spaces.Discrete(3)
+
+        def reset(self, *, seed=None, options=None):
+            self.steps = 0
+            return 0, {}
+
+        def step(self, action):
+            is_right, self.steps = action == (0, 2, 2)[self.steps], self.steps + 1
+            return self.steps % 3, float(is_right), not is_right or self.steps == 3, False, {}
+
+    result = repair_with(CORRECTIONS, lambda obs: obs, Pedals(), 500, target=2.5)
+    assert [result.policy.predict(shown)[0] for shown in range(3)] == [0, 2, 2]

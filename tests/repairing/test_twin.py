@@ -1,6 +1,8 @@
 """`repair` with the env that the policy was trained in."""
 
+import itertools
 from functools import partial
+from types import SimpleNamespace
 
 import gymnasium as gym
 import numpy as np
@@ -195,7 +197,7 @@ def test_the_policy_gradient_changes_a_choice_only_where_it_is_wrong():
 def test_logs_without_rewards_are_enough_for_a_search_in_the_twin():
     played = Runner(Cart(slope=2)).play(Actor(centring, Cart().action_space), 0)
     logged = gr.Episode(played.observations, played.actions, truncated=True)
-    result = gr.repair(centring, episodes=[logged], env_before=Cart(), free_budget=100_000, seed=0)
+    result = gr.repair(centring, episodes=[logged], env_before=Cart(), free_budget=40_000, seed=0)
     assert mean_return(result.policy, Cart(slope=2)) > mean_return(centring, Cart(slope=2)) / 2
 
 
@@ -237,3 +239,20 @@ def test_a_network_is_trained_further_with_its_own_algorithm(monkeypatch):
     *_, fix = train(TwinTrials(log, make), until=15 * 640)
     assert (fix.policy.predict(0, deterministic=True)[0], old.predict(0, deterministic=True)[0]) == (2, 0)
     assert log.free_steps == 640
+
+
+def test_a_budget_of_one_episode_is_enough_for_an_unverified_fix():
+    env = TransformAction(Cart(), lambda action: -action, None)
+    result = gr.repair(centring, env, budget=40, env_before=Cart(), seed=0)
+    assert (result.status, result.explanations) == ("unverified", ["Reverse the sign of action[0]."])
+
+
+def test_a_slow_simulator_gets_fewer_free_steps_by_default(monkeypatch):
+    # By this clock a step takes 10 ms. The target is out of reach, so only the budget ends the search.
+    ticks = itertools.count(step=0.4)
+    monkeypatch.setattr(
+        "gym_restructure.repairing.twin.proposer.time", SimpleNamespace(thread_time=ticks.__next__)
+    )
+    monkeypatch.setattr(constants, "FREE_SECONDS", 1.0)
+    result = gr.repair(centring, Cart(slope=2), budget=40, env_before=Cart(), target=0, seed=0)
+    assert result.free_steps - result.diagnosis.free_steps < 2000

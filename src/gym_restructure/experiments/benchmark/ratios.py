@@ -13,7 +13,8 @@ from gym_restructure.experiments.runs import FIRST_CHECKPOINT
 REPAIRS = ("repair", "repair-no-simulator")
 
 HOW_MEANS_COUNT = (
-    "A ratio is the better baseline's median steps to recover over ours. The first mean covers every case: a "
+    "A ratio is the better baseline's median steps to recover over ours. Domain randomisation needs the "
+    "simulator, so it is no baseline for repair without one. The first mean covers every case: a "
     "method that never recovers counts as its budget, or as where it last reached the level if the budget "
     f"ran out while it was there; no real steps count as {FIRST_CHECKPOINT}, the first checkpoint; and a "
     "case in which neither recovers counts as 1. The second mean leaves out the cases that are listed apart."
@@ -29,16 +30,18 @@ class Ratio(NamedTuple):
     apart: str
 
 
-def better_baseline(comparison: Comparison) -> str | None:
-    """The quickest method that is not `repair`. Among those that never recover, the best at the end."""
-    return next((method for method in comparison.summary() if method not in REPAIRS), None)
+def _rivals(comparison: Comparison, method: str) -> list[str]:
+    """The baselines that have what `method` has, best first: the quickest, or else the best at the end."""
+    unfair = (*REPAIRS, "domain-randomisation") if method == "repair-no-simulator" else REPAIRS
+    return [name for name in comparison.summary() if name not in unfair]
 
 
 def ratio(comparison: Comparison, method: str) -> Ratio | None:
     """The better baseline's steps over the method's, or None if either has not been run."""
-    baseline, rows = better_baseline(comparison), comparison.summary()
-    if baseline is None or method not in rows:
+    rivals, rows = _rivals(comparison, method), comparison.summary()
+    if not rivals or method not in rows:
         return None
+    baseline = rivals[0]
     theirs, ours = (rows[name].steps_to_recover.value for name in (baseline, method))
     if math.isinf(theirs) and math.isinf(ours):
         return Ratio(comparison.name, baseline, 1.0, "neither recovers")
@@ -49,9 +52,7 @@ def ratio(comparison: Comparison, method: str) -> Ratio | None:
     ]
     if math.isinf(theirs):
         theirs = min(
-            median(_least_steps(comparison, run) for run in runs)
-            for name, runs in comparison.by_method.items()
-            if name not in REPAIRS
+            median(_least_steps(comparison, run) for run in comparison.by_method[name]) for name in rivals
         )
     value = max(theirs, FIRST_CHECKPOINT) / max(min(ours, comparison.budget), FIRST_CHECKPOINT)
     return Ratio(comparison.name, baseline, value, ", and ".join(oddities))

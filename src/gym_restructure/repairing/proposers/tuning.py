@@ -48,7 +48,8 @@ class Tuner:
         """Go on until `patience` episodes for each move bring no better fix. Return the last one proposed."""
         log, fruitless = self._log, 0
         while fruitless < patience * len(self._moves):
-            point, is_better = self._next()
+            # A proposal takes a whole episode, so short ones get as many steps in between.
+            point, is_better = self._next(fruitless >= self._length / (self._horizon or self._length) - 1)
             if is_better:
                 self._proposed, fruitless = point, 0
                 candidate = yield Proposal(self.corrections(point).fix, self._promise(), supersedes=True)
@@ -93,13 +94,15 @@ class Tuner:
             + (self._merit(episode) - self._merit(self._episodes[0])) * self._length / self._horizon
         )
 
-    def _next(self) -> tuple[Floats, bool]:
+    def _next(self, may_propose: bool) -> tuple[Floats, bool]:
         """Return the point to play, and whether it is markedly better than the last that was proposed."""
         rng, count = self._log.rng, len(self._moves)
         first = max(len(self._points) - constants.MOST_TUNING_EPISODES, 0)
         points, episodes = np.array(self._points[first:]), self._episodes[first:]
         merits = np.array([self._merit(each) for each in episodes])
-        unit = max(merits.std(), 0.15 * (1 if self._is_paid_to_last else abs(merits.mean())), 1e-9)
+        unit = max(
+            merits.std(), 0.15 if self._is_paid_to_last else constants.MARKED_GAIN * abs(merits.mean()), 1e-9
+        )
         starts = [each.seed for each in episodes] if self._log.replays else None
         model = GaussianProcess(points, (merits - merits.mean()) / unit, starts)
 
@@ -110,7 +113,7 @@ class Tuner:
         known = worth(np.vstack([points, self._proposed]))[0]
         best = int(known[:-1].argmax())
         self._best = first + best
-        if known[best] > known[-1] + constants.WORTH_PROPOSING:
+        if may_propose and known[best] > known[-1] + constants.WORTH_PROPOSING:
             return points[best], True
         others = np.tile(points[best], (constants.NEIGHBOURS, 1))
         others[np.arange(len(others)), rng.choice(count, len(others), p=self._odds)] += (

@@ -137,7 +137,6 @@ class Ladder:
                 yield from learn_predictors(self._trials, self._before.trials, delay, undone)
 
     def _rungs_around(self, undone: Fix) -> Iterator[Fix]:
-        log = self._log
         # The inverse is the place to start even if it has not helped yet, unless it did harm.
         is_kept = set(undone.parts) <= set(self.best.parts) and self.best
         base = self.best if is_kept or self.predict(undone) < self.unfixed else undone

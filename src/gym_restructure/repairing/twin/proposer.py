@@ -146,17 +146,22 @@ class TwinProposer:
 
         return is_worse
 
+    @property
+    def _steps_to_watch(self) -> int:
+        """Never the last of the budget: the session would end before they had been made use of."""
+        return max(min(constants.DIAGNOSIS_STEPS, self._log.budget // 2), 1)
+
     def _diagnose(self) -> Task[_Fit]:
         """Fit to all the steps so far, and take a few more for as long as the fit asks for them."""
         log = self._log
-        request = Play("Watching the old policy, to see what changed", max_steps=constants.DIAGNOSIS_STEPS)
+        request = Play("Watching the old policy, to see what changed", max_steps=self._steps_to_watch)
         while True:
             if log.episodes:
                 fit = self._refit()
                 seen = sum(map(len, log.episodes))
                 # Trying a fix brings more steps too, so a first cause is enough to go on.
                 has_cause = fit.has_changes and (fit.trusted or log.states_recur)
-                if has_cause or not fit.wants or seen >= constants.MOST_DIAGNOSIS_STEPS or not log.budget:
+                if has_cause or not fit.wants or seen >= min(constants.MOST_DIAGNOSIS_STEPS, log.budget // 2):
                     return fit
                 if fit.wants == "exploration":
                     request = self._exploring()
@@ -175,7 +180,7 @@ class TwinProposer:
             return explorer(observation, mask)
 
         return Play(
-            "Varying the actions, to see what changed", explore=choose, max_steps=constants.DIAGNOSIS_STEPS
+            "Varying the actions, to see what changed", explore=choose, max_steps=self._steps_to_watch
         )
 
     def _refit(self) -> _Fit:
