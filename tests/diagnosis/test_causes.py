@@ -199,6 +199,11 @@ def test_a_mujoco_model_that_the_user_changed_is_the_old_env():
     assert named(diagnosed(real, simulator, steps=100)) == {"dof_damping[slider]": approx(20, rel=0.02)}
 
 
+def test_box2d_contacts_are_not_taken_for_a_change():
+    diagnosis = diagnosed(gym.make("BipedalWalker-v3"), gym.make("BipedalWalker-v3"), steps=150, noise=0.001)
+    assert not diagnosis.differs
+
+
 def test_box2d():
     real, simulator = gym.make("LunarLander-v3", gravity=-5.0), gym.make("LunarLander-v3")
     assert named(diagnosed(real, simulator, steps=60, policy=at_random(real))) == {

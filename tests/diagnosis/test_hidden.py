@@ -84,10 +84,18 @@ def test_says_where_episodes_part_if_no_knob_mends_them():
     assert "in the reward" in str(diagnosis)
 
 
+def test_a_time_limit_that_is_logged_as_an_ending_is_no_change():
+    episodes = episodes_of(Traffic(), 80)
+    for episode in episodes:
+        episode.terminated, episode.truncated = True, False
+    diagnosis = gr.diagnose(episodes=episodes, env_before=Traffic())
+    assert diagnosis.trusted and not diagnosis.differs
+
+
 def test_a_refit_from_seeds_searches_no_more():
     first = seeded(Traffic(push=0.8), Traffic(), 40)
     again = seeded(Traffic(push=0.8), Traffic(), 80, previous=first)
-    assert named(first) == named(again) == {"config.push": approx(0.8)} and again.free_steps < 200
+    assert named(first) == named(again) == {"config.push": approx(0.8)} and again.free_steps < 100
 
 
 def test_lava_under_a_partial_view():

@@ -33,6 +33,23 @@ def test_a_twin_is_an_env_that_plays_as_the_real_one(name):
         assert played.total_reward == approx(real.total_reward, rel=0.01) and played.truncated
 
 
+def test_a_condition_switches_a_parameter_that_box2d_reads_at_a_reset():
+    def make():
+        env = gym.make("LunarLander-v3")
+
+        def act(obs, action):
+            env.unwrapped.world.gravity = 0, -10 if obs[1] > 1.2 else -4
+            return action
+
+        return Tampered(env, act)
+
+    diagnosis = diagnosed(make(), gym.make("LunarLander-v3"), steps=160, policy=lambda _: 0)
+    (change,) = diagnosis.changes
+    assert (change.name, change.after) == ("gravity", approx(-4, rel=0.02)) and change.condition
+    real, twin = (episodes_of(env, 50, lambda _: 0, seed=2)[0] for env in (make(), diagnosis.twin()))
+    assert real.observations[-1][1] < 1.1 and twin.observations[-1] == approx(real.observations[-1], abs=0.03)
+
+
 def test_a_twin_keeps_the_time_limit_and_the_threshold():
     twin = diagnosed(gym.make("MountainCar-v0"), gym.make("MountainCar-v0"), steps=30).twin()
     assert (twin.spec.max_episode_steps, twin.spec.reward_threshold) == (200, -110)

@@ -12,7 +12,7 @@ from gym_restructure.diagnosis.fitting import BLOCK, Fit, Objective, advantage
 from gym_restructure.diagnosis.knobs import Knob, Values, without
 from gym_restructure.diagnosis.noise import OUTLIER
 from gym_restructure.diagnosis.replay import Replay
-from gym_restructure.diagnosis.screening import ranked
+from gym_restructure.diagnosis.screening import screened
 from gym_restructure.diagnosis.steps import Rows, evenly
 
 LEAST_NATS, LEAST_STANDARD_ERRORS = 10.0, 3.0
@@ -93,20 +93,23 @@ class Contest:
             telling: The rows on which every knob is probed.
             thorough: Simulate each fault of the actuators, and do not estimate it from slopes.
         """
-        leaders = self._leaders(telling, thorough)
+        screening = screened(self._objective, self._values, self._knobs, telling, thorough)
+        leaders = self._leaders(screening.ranked, telling)
         finalists = {knob: self._objective.fit(values, self._fitted, 4) for knob, values in leaders.items()}
         for knob in sorted(finalists, key=lambda knob: finalists[knob].cost)[:1]:
             for form, values in self._forms(knob, finalists[knob].values):
                 finalists[form] = self._objective.fit(values, self._fitted, 2)
+        for knob in [knob for knob in screening.local if knob not in leaders]:
+            leaders[knob] = self._objective.fit(self._values | screening.local, screening.mended, 4).values
         finalists |= self._conditional({**leaders, **dict.fromkeys(self._values, self._values)}, finalists)
         return self._best(
             {knob: fit for knob, fit in finalists.items() if not knob.is_absurd(fit.values[knob])}
         )
 
-    def _leaders(self, rows: Rows, thorough: bool) -> dict[Knob, dict[Knob, Any]]:
+    def _leaders(self, guesses: list[Fit], rows: Rows) -> dict[Knob, dict[Knob, Any]]:
         objective, draws = self._objective, self._objective.replay.quick_draws
         fits = {}
-        for guess in ranked(objective, self._values, self._knobs, rows, thorough)[:_SHORTLIST]:
+        for guess in guesses[:_SHORTLIST]:
             objective.replay.simulator.check_time()
             fits[next(iter(guess.values))] = objective.fit(self._values | guess.values, rows, 4, draws)
         start = objective.cost(self._values, rows, draws)

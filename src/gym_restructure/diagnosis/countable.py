@@ -9,8 +9,7 @@ from gym_restructure.core.situations import Describer
 from gym_restructure.diagnosis.attributes import Floats
 from gym_restructure.diagnosis.contest import LEAST_NATS
 from gym_restructure.diagnosis.effects import EffectLearner, Flags
-from gym_restructure.diagnosis.findings import MAX_CHANGES, OUT_OF_TIME, Findings
-from gym_restructure.diagnosis.interface import actuator_knobs
+from gym_restructure.diagnosis.findings import MAX_CHANGES, OUT_OF_TIME, UNCHECKED, Findings
 from gym_restructure.diagnosis.knobs import Knob, Values, without
 from gym_restructure.diagnosis.matching import matching_knobs
 from gym_restructure.diagnosis.playback import Playback
@@ -55,15 +54,8 @@ def diagnose_countable(playback: Playback, describer: Describer, previous: Findi
     if (lost := int((~playback.followed).sum())) > 0:
         findings.old[~playback.followed] = findings.twin[~playback.followed] = np.nan
         findings.is_checked = lost < len(steps) / 2
-        findings.caveats.append(
-            f"{lost:,} steps could not be checked, since the old env could not be put in their states. "
-            "It would help to give set_state=, or a real env that obeys seeds."
-        )
+        findings.caveats.append(UNCHECKED.format(lost))
     return findings
-
-
-def _knobs(playback: Playback) -> list[Knob]:
-    return [*playback.simulator.knobs, *actuator_knobs(playback.steps.action_space, playback.steps.history)]
 
 
 def _match(playback: Playback, wrong: Flags, findings: Findings, previous: Findings | None) -> None:
@@ -89,7 +81,8 @@ def _match(playback: Playback, wrong: Flags, findings: Findings, previous: Findi
             return
         recount({})
     while wrong.any() and len(findings.values) < MAX_CHANGES:
-        found = matching_knobs(playback, findings.values, _knobs(playback), wrong, mismatches, recount)
+        knobs = playback.simulator.knobs_for(playback.steps.history)
+        found = matching_knobs(playback, findings.values, knobs, wrong, mismatches, recount)
         if found:
             knob = next(iter(found))
             findings.values, findings.rivals[knob] = (
@@ -142,7 +135,7 @@ def _fit_odds(playback: Playback, findings: Findings) -> None:
     # Odds that are sampled are a little wrong, and another knob's may be less so by luck.
     margin = LEAST_NATS + 1.5 * odds.count / _ODDS_DRAWS
     fits: list[tuple[float, Knob, Any, float]] = []
-    for knob in _knobs(playback):
+    for knob in playback.simulator.knobs_for(playback.steps.history):
         if knob.part == "actuators" and knob.scale != "choice":
             continue
         others = without(values, knob)

@@ -15,7 +15,7 @@ from gym_restructure.diagnosis.attributes import Env
 from gym_restructure.diagnosis.copying import Blueprint
 from gym_restructure.diagnosis.countable import diagnose_countable
 from gym_restructure.diagnosis.effects import time_limit
-from gym_restructure.diagnosis.findings import TRUSTED_BELOW, Findings, Traces
+from gym_restructure.diagnosis.findings import TRUSTED_BELOW, UNCHECKED, Findings, Traces
 from gym_restructure.diagnosis.measured import diagnose_measured
 from gym_restructure.diagnosis.placing import SetState
 from gym_restructure.diagnosis.playback import Playback
@@ -36,10 +36,6 @@ _FIRST_SHARE = 0.6
 """Of the budget, this much is spent before a first fit says whether to explore."""
 _SEEDS_SHARE = 0.5
 """Of `max_seconds`, this much may go to playing episodes from their seeds."""
-_NO_STATE = (
-    "No step could be checked, since the old env could not be put in their states. It would help to give "
-    "set_state=, or a real env that obeys seeds."
-)
 _Method = Literal["measured", "countable", "hidden", "starts"]
 
 
@@ -163,7 +159,7 @@ def _by_suitable_method(
     if _seeds_may_tell_more(study, method) and (runs := seeded_runs(episodes, MAX_MEASURED_STEPS)):
         replayed = Steps(episodes, *spaces, runs)
         with simulator.hurried(_SEEDS_SHARE):
-            seeded = diagnose_seeded(simulator, replayed, previous)
+            seeded = diagnose_seeded(study, replayed, previous)
         if seeded is not None and (not seeded.unexplained or method == "starts"):
             return replayed, seeded
     if method == "hidden":
@@ -178,7 +174,9 @@ def _by_suitable_method(
         steps, findings = _by_measurements(study, steps, previous, seed)
     else:
         unknown = np.full(steps.outputs.shape, np.nan)
-        findings = Findings("first observations", unknown, unknown, is_checked=False, caveats=[_NO_STATE])
+        findings = Findings(
+            "first observations", unknown, unknown, is_checked=False, caveats=[UNCHECKED.format(len(steps))]
+        )
     if seeded is not None and seeded.values and findings.unexplained > TRUSTED_BELOW:
         return replayed, seeded
     if not (findings.is_checked or findings.differs):

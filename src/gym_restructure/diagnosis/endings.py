@@ -30,13 +30,10 @@ def evidence_of(search: Search, check: SelfCheck) -> Evidence:
     space = replay.simulator.observation_space
     is_timely = all(knob.name != OBSERVATION_DELAY for knob in search.values)
     is_sure = (check.sees_endings and is_timely) & (worst <= OUTLIER) & (floor.endings % 1 == 0)
-    lengths = [len(episode) for episode in steps.episodes]
-    if lengths.count(max(lengths)) > 1:
-        is_sure &= steps.times < max(lengths) - 1  # Many logs mark the time limit as an ending.
+    is_sure &= ~steps.may_be_timed_out
     if not search.is_at_floor and (is_sure & (floor.endings != steps.terminated)).sum() < _FEW_ENDINGS:
-        is_sure &= (
-            floor.endings == steps.terminated
-        )  # Beside other errors, a wrong ending or two says little.
+        # Beside other errors, a wrong ending or two says little.
+        is_sure &= floor.endings == steps.terminated
     # Near its threshold, noise decides an ending. That may well be so wherever the simulator disagrees.
     disputed = evenly(np.flatnonzero(is_sure & (floor.endings != steps.terminated)), _LOOKED_AT)
     rng = np.random.default_rng(replay.seed)

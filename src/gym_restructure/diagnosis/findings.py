@@ -17,10 +17,16 @@ NEAR_NOISE = 3.0
 """Errors up to this many times the noise floor are taken for little more than noise."""
 MAX_CHANGES = 6
 OUT_OF_TIME = "The search was stopped by max_seconds."
+UNCHECKED = (
+    "{:,} steps could not be checked, since the old env could not be put in their states. It would help to "
+    "give set_state=, or a real env that obeys seeds."
+)
 
 
 class Traces(NamedTuple):
-    """Each step used, as it was and as predicted from the step before. Rows are steps, in order.
+    """Each step used, as it was and as predicted. Rows are steps, in order, and NaN is no prediction.
+
+    A prediction starts from the step before or, where state is hidden, from a reset or a stretch's start.
 
     Attributes:
         names: Those of the columns: each number in the observation, and then "reward".

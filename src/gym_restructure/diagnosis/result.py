@@ -191,9 +191,13 @@ class Diagnosis:
         return Twin(self._plan, randomize, noise, render_mode)
 
     def explorer(self, policy: Any, seed: int = 0) -> Explorer:
-        """A policy that mostly follows `policy`, and strays, by `seed`, to tell explanations apart."""
-        blueprint = self._study.blueprint
-        return Explorer(policy, blueprint.action_space, seed)
+        """A policy that mostly follows `policy`, and strays enough to tell explanations apart.
+
+        Args:
+            policy: The policy to follow, in any form that `diagnose` takes.
+            seed: Fixes the random changes to its actions.
+        """
+        return Explorer(policy, self._study.blueprint.action_space, seed)
 
     def __str__(self) -> str:
         findings, lines = self._findings, []

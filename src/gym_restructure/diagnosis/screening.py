@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium import spaces
@@ -11,16 +11,17 @@ from gym_restructure.diagnosis.attributes import Floats
 from gym_restructure.diagnosis.fitting import Fit, Objective
 from gym_restructure.diagnosis.interface import (
     Sensors,
-    actuator_knobs,
     observation_delay,
     sensor_knobs,
     sensor_swap,
 )
 from gym_restructure.diagnosis.knobs import Knob, Values
+from gym_restructure.diagnosis.noise import OUTLIER
 from gym_restructure.diagnosis.replay import Replay
 from gym_restructure.diagnosis.steps import Rows, evenly
 
 _SENSOR_ROWS = 16
+_MENDED = 0.1
 _SWAPS_TRIED = 3
 _FEW_MOTORS = 6
 _MAX_SWAPPED_SENSORS = 64
@@ -41,8 +42,7 @@ def all_knobs(replay: Replay) -> list[Knob]:
         sensors = [index for index in sensors if index in read]
     sized = {index: float(spreads[index]) or 1.0 for index in sensors}
     return [
-        *simulator.knobs,
-        *actuator_knobs(simulator.action_space, steps.history),
+        *simulator.knobs_for(steps.history),
         observation_delay(),
         *sensor_knobs(
             simulator.observation_space, simulator.components.names, sized, steps.before.std(axis=0)
@@ -75,6 +75,21 @@ def _likely_swaps(replay: Replay, values: Values) -> Iterator[Knob]:
         yield sensor_swap(simulator.observation_space, simulator.components.names, pair)
 
 
+class Screening(NamedTuple):
+    """The knobs that have any effect on some rows.
+
+    Attributes:
+        ranked: Each with a first guess at its value, the most promising first.
+        local: The one that mends the most rows, whatever it does to the others, as a change that holds under
+            a condition would. It is empty unless that is half of them.
+        mended: Those rows.
+    """
+
+    ranked: list[Fit]
+    local: dict[Knob, Any]
+    mended: Rows
+
+
 class _Ranking:
     """Scores a probe by the best point on the line through it, with the known changes free to adjust."""
 
@@ -91,6 +106,15 @@ class _Ranking:
     def simulated(self, knob: Knob, value: Any) -> Floats:
         return self.objective.residuals({**self.values, knob: value}, self.rows, self.draws) - self.quick
 
+    def mended(self, knob: Knob, value: Any, effect: Floats) -> tuple[dict[Knob, Any], Rows]:
+        """The value that the typical row calls for, and the rows from which it takes nearly all the error."""
+        share = 1.0
+        if knob.is_smooth:
+            share = float(np.median(-(self.base * effect).sum(axis=1) / ((effect**2).sum(axis=1) + 1e-12)))
+            value = knob.along(value, share)
+        old, new = (np.abs(each).max(axis=1) for each in (self.base, self.base + share * effect))
+        return {knob: value}, self.rows[(old > OUTLIER) & (new < _MENDED * old)]
+
     def best(self, knob: Knob, value: Any, effect: Floats) -> Fit:
         """The fit's cost is the change in cost for each row."""
         objective = self.objective
@@ -105,10 +129,10 @@ class _Ranking:
         return Fit({knob: fits[int(np.argmin(costs))][0]}, float(min(costs) - self.cost) / len(self.rows))
 
 
-def ranked(
+def screened(
     objective: Objective[Replay], values: Values, knobs: Sequence[Knob], rows: Rows, thorough: bool
-) -> list[Fit]:
-    """Each knob that has any effect on `rows`, with a first guess at its value, the most promising first."""
+) -> Screening:
+    """Probe each knob on `rows`. With `thorough`, faults of actuators are simulated and not estimated."""
     replay = objective.replay
     ranking = _Ranking(objective, values, rows)
     # Sensors have many probes, and a fault in one shows at nearly every step.
@@ -121,6 +145,7 @@ def ranked(
         slopes[np.isnan(replay.outputs[rows])] = 0
         executed = replay.executed(values)[rows]
     found = []
+    local: list[tuple[dict[Knob, Any], Rows]] = [({}, rows[: len(rows) // 2])]
     for knob in [*knobs, *_likely_swaps(replay, values)]:
         if knob in values or (knob.is_stand_in and knob.part != "simulator"):
             continue
@@ -137,6 +162,7 @@ def ranked(
                 effect = scorer.simulated(knob, value)
             if np.abs(effect).max() > 0.01:
                 fits.append(scorer.best(knob, value, effect))
+                local.append(scorer.mended(knob, value, effect))
         if fits:
             found.append(min(fits, key=lambda fit: fit.cost))
-    return sorted(found, key=lambda fit: fit.cost)
+    return Screening(sorted(found, key=lambda fit: fit.cost), *max(local, key=lambda pair: len(pair[1])))

@@ -21,7 +21,7 @@ from gym_restructure.diagnosis.effects import Flags
 from gym_restructure.diagnosis.findings import MAX_CHANGES
 from gym_restructure.diagnosis.fitting import Objective
 from gym_restructure.diagnosis.knobs import Knob, Values, without
-from gym_restructure.diagnosis.noise import AT_FLOOR, OUTLIER, SOME_ERROR, excess, noise_floor
+from gym_restructure.diagnosis.noise import AT_FLOOR, OUTLIER, SOME_ERROR, excess, noise_floor, sensor_noise
 from gym_restructure.diagnosis.nuisance import drawn_state, flag_with_nuisance
 from gym_restructure.diagnosis.replay import Replay
 from gym_restructure.diagnosis.residual import learn_residual, step_inputs
@@ -39,6 +39,7 @@ _PLAIN_EFFECT, _AGREEMENT, _AGREEING = 3.0, 0.35, 0.85
 _SLIGHT = 0.02
 _SHARED_ERROR = 0.3
 _CHANCE_FLOOR = 2.0
+_OFTEN_TOUCHING = 0.25
 _NUISANCE_LEAVES = 0.1
 """Hidden state that is fitted to each episode explains part of any slow error, so it must explain most."""
 
@@ -65,10 +66,15 @@ class Search:
         self.path: list[Stage] = []
         self.rivals: dict[Knob, dict[Knob, Any]] = {}
         self.variances: dict[Knob, float] = {}
+        self._own_errors: Floats | None = None
 
     @property
     def values(self) -> dict[Knob, Any]:
         return self.path[-1].values
+
+    @property
+    def _is_in_contact(self) -> bool:
+        return bool(self.replay.touching.mean() > _OFTEN_TOUCHING)
 
     @cached_property
     def _knobs(self) -> list[Knob]:
@@ -79,7 +85,12 @@ class Search:
         replay = self.replay
         replay.is_random = replay.simulator.is_random or any(knob.adds_chance for knob in values)
         errors = replay.follow(values)
-        self.floor = noise_floor(replay, values, errors, self._check.errors)
+        if self._own_errors is None:
+            self._own_errors = self._check.errors
+            if self._is_in_contact:
+                noise = sensor_noise(errors, replay.steps)[0]
+                self._own_errors = self._check.errors_in_contact(replay.steps, noise)
+        self.floor = noise_floor(replay, values, errors, self._own_errors)
         if not self._check.sees_rewards:
             self.floor.spreads[:, -1] = np.inf
         self.reward_spreads = self.floor.spreads[:, -1].copy()
@@ -133,10 +144,14 @@ class Search:
             ):
                 return True
         offsets = np.abs(residuals.clip(-OUTLIER, OUTLIER).mean(axis=0))
+        most_offset = max(0.2, 3 / np.sqrt(len(residuals)))
+        if self._is_in_contact:
+            # The terrain is not the real one, and spoils whole stretches in the same direction.
+            rare, most_offset = rare + 3 * _RARE, max(most_offset, 1.0)
         return bool(
             self.objective.scales(residuals).max() < AT_FLOOR
             and wrong.mean() < rare
-            and offsets.max() < max(0.2, 3 / np.sqrt(len(residuals)))
+            and offsets.max() < most_offset
         )
 
     def excess(self, stage: Stage) -> float:

@@ -4,6 +4,7 @@ It works only if the real env obeys seeds and has no sensor noise. Nothing is as
 only as far as it reproduces the log, number for number.
 """
 
+import pickle
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,10 +14,11 @@ from gym_restructure.core.episodes import Episode
 from gym_restructure.diagnosis.attributes import Floats
 from gym_restructure.diagnosis.findings import MAX_CHANGES, OUT_OF_TIME, Findings
 from gym_restructure.diagnosis.fitting import Objective
-from gym_restructure.diagnosis.interface import Actuators, Sensors, actuator_knobs, sensor_knobs
+from gym_restructure.diagnosis.interface import Actuators, Sensors, sensor_knobs
 from gym_restructure.diagnosis.knobs import Knob, Values, without
 from gym_restructure.diagnosis.simulator import OutOfTimeError, Simulator, as_action
 from gym_restructure.diagnosis.steps import Rows, Run, Steps
+from gym_restructure.diagnosis.study import Study
 
 _METHOD = "whole episodes from their seeds"
 _TOLERANCE, _ROUNDING = 1e-4, 1e-6
@@ -28,6 +30,7 @@ _LEAST_GAIN = 2.0
 """A knob must make the typical wrong number this many times nearer."""
 _ROUNDS, _LEADERS = 8, 3
 _MOST_DIGITS = 7
+_TRACED_EPISODES, _TRACED_STEPS = 3, 20
 
 
 def seeded_runs(episodes: Sequence[Episode], most: int) -> list[Run]:
@@ -43,17 +46,20 @@ def seeded_runs(episodes: Sequence[Episode], most: int) -> list[Run]:
 class SeededReplay:
     """Predicts whole episodes from their seeds and actions. An episode has a row for each observation.
 
+    Args:
+        played: Where predictions are kept, so that a later fit need not play the same episodes again.
+
     Attributes:
-        real: The observation, the reward (NaN at a reset, or if it was not logged) and 1 for an ending.
+        real: The observation, the reward and 1 for an ending. NaN stands for what is not known.
         tolerances: How far a prediction of each observation and reward may be off.
         episodes: The rows of each episode.
     """
 
     is_random = False
 
-    def __init__(self, simulator: Simulator, steps: Steps) -> None:
+    def __init__(self, simulator: Simulator, steps: Steps, played: dict[Any, Floats]) -> None:
         self.simulator, self.steps = simulator, steps
-        outputs = np.column_stack([steps.outputs, steps.terminated])
+        outputs = np.column_stack([steps.outputs, np.where(steps.may_be_timed_out, np.nan, steps.terminated)])
         self._steps = [np.array(rows) for _, rows in steps.each_run()]
         parts = [np.vstack([[*steps.before[rows[0]], np.nan, 0], outputs[rows]]) for rows in self._steps]
         self.real = np.concatenate(parts)
@@ -61,7 +67,16 @@ class SeededReplay:
         spreads = np.append(simulator.free_observations.std(axis=0), np.nan_to_num(steps.rewards).std())
         sizes = np.abs(np.nan_to_num(self.real[:, :-1]))
         self.tolerances = _TOLERANCE * np.where(spreads > 0, spreads, 1) + _ROUNDING * sizes
-        self._played: dict[Any, Floats] = {}
+        self._played = played
+        self._scripts = [(run.episode.seed, pickle.dumps(run.episode.actions)) for run in steps.runs]
+
+    def _key(self, values: Values, episode: int) -> Any:
+        return frozenset(item for item in values.items() if item[0].part != "sensors"), self._scripts[episode]
+
+    def forget_all_but(self, *hypotheses: Values) -> None:
+        kept = {self._key(values, episode) for values in hypotheses for episode in range(len(self.episodes))}
+        for key in self._played.keys() - kept:
+            del self._played[key]
 
     def _play(self, values: Values, episode: int, length: int, until_wrong: bool = False) -> Floats:
         """The first `length` rows of an episode, or fewer with `until_wrong`."""
@@ -71,7 +86,7 @@ class SeededReplay:
         def sensed(outputs: Floats) -> Floats:
             return np.concatenate([sensors.reading(outputs[..., :-2]), outputs[..., -2:]], axis=-1)
 
-        key = frozenset(item for item in values.items() if item[0].part != "sensors"), episode
+        key = self._key(values, episode)
         if len(known := self._played.get(key, np.empty((0, self.real.shape[1])))) >= length or (
             until_wrong and self.mismatches(sensed(known), rows[: len(known)]).any()
         ):
@@ -100,7 +115,7 @@ class SeededReplay:
         """Which numbers of `rows` are not reproduced."""
         real = self.real[rows]
         is_near = np.abs(real - predicted)[..., :-1] <= self.tolerances[rows]
-        return np.concatenate([~is_near & ~np.isnan(real[..., :-1]), (real != predicted)[..., -1:]], axis=-1)
+        return ~np.concatenate([is_near, (real == predicted)[..., -1:]], axis=-1) & ~np.isnan(real)
 
     def predicted(self, values: Values, rows: Rows) -> Floats:
         parts = []
@@ -130,9 +145,11 @@ class SeededReplay:
         return sorted((rows for rows in self.followed(values) if not self.reproduces(values, rows)), key=len)
 
     def traces(self, values: Values) -> Floats:
-        """A prediction for each logged step. It is NaN after a mismatch, from where it means nothing."""
-        traces = np.full(self.real.shape, np.nan)
-        rows = np.concatenate(self.followed(values))
+        """A prediction for each logged step. It is NaN after a mismatch, but for enough to show a drift."""
+        traces, followed = np.full(self.real.shape, np.nan), self.followed(values)
+        for episode, own in enumerate(self.episodes[:_TRACED_EPISODES]):
+            followed[episode] = own[: len(followed[episode]) + _TRACED_STEPS]
+        rows = np.concatenate(followed)
         traces[rows] = self.predicted(values, rows)
         return np.delete(traces, [rows[0] for rows in self.episodes], axis=0)[:, :-1]
 
@@ -224,8 +241,7 @@ class _Search:
         readings = np.flatnonzero(is_wrong[:-2] & (steps.before % 1 != 0).any(axis=0))
         spreads = {index: float(steps.before[:, index].std()) or 1.0 for index in readings.tolist()}
         knobs = [
-            *simulator.knobs,
-            *actuator_knobs(simulator.action_space, steps.history),
+            *simulator.knobs_for(steps.history),
             *sensor_knobs(
                 simulator.observation_space, simulator.components.names, spreads, steps.before.std(axis=0)
             ),
@@ -257,12 +273,13 @@ class _Search:
         return values
 
 
-def diagnose_seeded(simulator: Simulator, steps: Steps, previous: Findings | None) -> Findings | None:
+def diagnose_seeded(study: Study, steps: Steps, previous: Findings | None) -> Findings | None:
     """Return what the seeds show, or None if the real env does not seem to obey them.
 
     Its `unexplained` is 0 if every step was reproduced, and else the share of the episodes that were not.
     """
-    replay = SeededReplay(simulator, steps)
+    simulator = study.simulator
+    replay = SeededReplay(simulator, steps, study.played)
     search, caveats = _Search(replay), []
     with simulator.hurried(np.inf):
         if not _is_repeatable(simulator):
@@ -277,7 +294,9 @@ def diagnose_seeded(simulator: Simulator, steps: Steps, previous: Findings | Non
     except OutOfTimeError:
         caveats.append(OUT_OF_TIME)
     with simulator.hurried(np.inf):
-        return _findings(replay, search, old, wrong, caveats)
+        findings = _findings(replay, search, old, wrong, caveats)
+    replay.forget_all_but({}, search.values)
+    return findings
 
 
 def _is_repeatable(simulator: Simulator) -> bool:

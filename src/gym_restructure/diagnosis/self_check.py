@@ -11,9 +11,10 @@ from gym_restructure.diagnosis.playback import Playback
 from gym_restructure.diagnosis.replay import Replay
 from gym_restructure.diagnosis.shooting import MAX_HIDDEN_NUMBERS, HiddenState
 from gym_restructure.diagnosis.simulator import Simulator
-from gym_restructure.diagnosis.steps import Steps, evenly, thinned
+from gym_restructure.diagnosis.steps import Steps, element_from, evenly, thinned
 
 _SEED = 1000
+_CONTACT_STEPS = 400
 _FEW_VALUES = 32
 _FEW_OUTCOMES = 5
 
@@ -52,6 +53,27 @@ class SelfCheck:
         self.is_exact = not simulator.is_random and bool((shares < TOLERANCE).all())
         self.sees_rewards = self._sees_rewards(steps)
         self.sees_endings = bool((replay.endings == steps.terminated).all())
+
+    def errors_in_contact(self, steps: Steps, noise: Floats) -> Floats:
+        """Like `errors`, for Box2D bodies that touch things, whose errors are few but large.
+
+        The old env plays the actions of `steps`, and is seen through sensors with this much `noise`.
+        """
+        simulator, rng = self._simulator, np.random.default_rng(_SEED)
+        space, episodes = simulator.observation_space, []
+        simulator.tune({})
+        for number, run in enumerate(thinned(steps.episodes, _CONTACT_STEPS)):
+            episode = simulator.play(2 * _SEED + number, run.last, lambda _: None, run.episode.actions)
+            readings = [
+                element_from(space, each, simulator.vector(each) + rng.normal(0, noise))
+                for each in episode.observations
+            ]
+            episodes.append(replace(episode, observations=readings, seed=None))
+        own = Steps(episodes, space, simulator.action_space, thinned(episodes, _CONTACT_STEPS))
+        errors = np.abs(np.nan_to_num(Replay(simulator, own, _SEED).follow({})))
+        # The spread of a normal error with as long a tail, less the part that the noise itself explains.
+        spreads = np.quantile(errors, 0.99, axis=0) / 2.58
+        return np.sqrt(np.maximum(spreads**2 - 2 * np.append(noise, 0) ** 2, self.errors**2))
 
     def _sees_rewards(self, steps: Steps) -> bool:
         """Step from each state, and from the one before it moved to the same observation."""

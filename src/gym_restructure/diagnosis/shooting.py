@@ -10,7 +10,6 @@ import numpy as np
 
 from gym_restructure.diagnosis.attributes import Floats
 from gym_restructure.diagnosis.findings import OUT_OF_TIME, TRUSTED_BELOW, Findings
-from gym_restructure.diagnosis.interface import actuator_knobs
 from gym_restructure.diagnosis.knobs import Knob, Values
 from gym_restructure.diagnosis.replay import Replay
 from gym_restructure.diagnosis.simulator import OutOfTimeError, Simulator, as_action
@@ -295,7 +294,7 @@ def _best_hypothesis(
         shots = shooter.fit_all(previous.values)
         if _are_fitted(shots, 0.5, _CLOSE) and _typical(shots) < TRUSTED_BELOW * _typical(old):
             return shots
-    knobs = [*replay.simulator.knobs, *actuator_knobs(replay.steps.action_space, replay.steps.history)]
+    knobs = replay.simulator.knobs_for(replay.steps.history)
     first = old[0]
     knobs = [knob for knob in knobs if any(shooter.has_effect(first, {knob: value}) for value in knob.probes)]
     best = old

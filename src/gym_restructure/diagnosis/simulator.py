@@ -19,6 +19,7 @@ from gym_restructure.core.policies import Mask, mask_reader
 from gym_restructure.core.spaces import Components
 from gym_restructure.diagnosis.attributes import Env, Floats, is_a, layers, read, shaped_like, write
 from gym_restructure.diagnosis.copying import Blueprint
+from gym_restructure.diagnosis.interface import actuator_knobs
 from gym_restructure.diagnosis.knobs import Knob, Tuner, Values
 from gym_restructure.diagnosis.parameters import own_knobs, user_knobs
 from gym_restructure.diagnosis.placing import Placer, SetState
@@ -335,6 +336,10 @@ class Simulator:
             are_controls = np.array_equal(self.env.get_wrapper_attr("data").ctrl, action)
             found += model_knobs(untouched.get_wrapper_attr("model"), are_controls)
         return list(dict.fromkeys([*self._user_knobs, *found]))
+
+    def knobs_for(self, actions: Any) -> list[Knob]:
+        """`knobs`, and the faults of actuators that are given actions like these."""
+        return [*self.knobs, *actuator_knobs(self.action_space, actions)]
 
 
 def _is_stored_by_reset(layer: Env, name: str) -> bool:

@@ -94,6 +94,7 @@ class StateAccess:
     def __init__(self, env: Env, layout: StateLayout) -> None:
         self._layers = layers(env)
         self.env, self.layout = env, layout
+        self._saved: list[Any] = []
         held = [read(self._layers, path) for path in layout.numeric]
         depths = {index: depth(value) for index, value in enumerate(held) if is_a(value, "b2Body")}
         self._bodies = dict(sorted(depths.items(), key=lambda pair: pair[1]))
@@ -118,8 +119,12 @@ class StateAccess:
             body_state(value, self._bodies[index] > 0) if index in self._bodies else _copied(value)
             for index, value in enumerate(values)
         ]
-        objects = [getattr(self._layers[layer], name, None) for layer, name in self.layout.opaque]
-        return [*kept, self._copied_together(objects)]
+        if not _is_same_data(objects := self._objects(), self._saved):
+            self._saved = self._copied_together(objects)
+        return [*kept, self._saved]
+
+    def _objects(self) -> list[Any]:
+        return [getattr(self._layers[layer], name, None) for layer, name in self.layout.opaque]
 
     def load(self, snapshot: Snapshot) -> None:
         paths = self.layout.numeric
@@ -128,8 +133,9 @@ class StateAccess:
                 write(self._layers, path, _copied(snapshot[index]))
         for index, hinges in self._bodies.items():
             set_body_state(read(self._layers, paths[index]), snapshot[index], hinges > 0)
-        for path, value in zip(self.layout.opaque, self._copied_together(snapshot[-1]), strict=True):
-            write(self._layers, path, value)
+        if not _is_same_data(self._objects(), snapshot[-1]):
+            for path, value in zip(self.layout.opaque, self._copied_together(snapshot[-1]), strict=True):
+                write(self._layers, path, value)
         if self._mujoco:
             self._place_bodies(*self._mujoco)  # Some rewards read the bodies' positions before the step.
 
@@ -145,6 +151,14 @@ def _is_plain_data(value: Any) -> bool:
     if isinstance(value, list | tuple):
         return all(map(_is_plain_data, value[:1]))
     return isinstance(value, int | float | str | np.generic)
+
+
+def _is_same_data(objects: list[Any], others: list[Any]) -> bool:
+    """Whether plain data needs no new copy, as a terrain does not until the next reset."""
+    try:
+        return all(map(_is_plain_data, objects)) and objects == others
+    except ValueError:  # There are arrays in it.
+        return False
 
 
 def _copied(value: Any) -> Any:

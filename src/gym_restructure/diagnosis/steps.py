@@ -90,6 +90,12 @@ class Steps:
         """What a step gave: the next observation, and then the reward."""
         return np.column_stack([self.after, self.rewards])
 
+    @property
+    def may_be_timed_out(self) -> NDArray[np.bool_]:
+        """The last steps of the longest episodes, if several: many logs mark a time limit as an ending."""
+        lengths = [len(episode) for episode in self.episodes]
+        return (self.times == max(lengths) - 1) & (lengths.count(max(lengths)) > 1)
+
     def each_run(self) -> Iterator[tuple[Run, range]]:
         row = 0
         for run in self.runs:

@@ -46,6 +46,11 @@ class Study:
     def check(self) -> SelfCheck:
         return SelfCheck(self.simulator)
 
+    @cached_property
+    def played(self) -> dict[Any, Any]:
+        """The episodes that the last fit played from their seeds."""
+        return {}
+
     def __getstate__(self) -> bytes:
         return bytes(cloudpickle.dumps((self.blueprint, self._arguments, self.placer)))
 

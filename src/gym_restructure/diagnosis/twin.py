@@ -76,6 +76,10 @@ class Twin(gym.Env[Any, Any]):
 
     A copy or a pickle of it is a new twin, which has to be reset.
 
+    Args:
+        plan: What the diagnosis found.
+        randomize, noise, render_mode: As for `Diagnosis.twin`.
+
     Attributes:
         simulator: The copy of the old env inside it.
         parameters: The value of each changed knob in this episode, by name.
@@ -155,6 +159,8 @@ class Twin(gym.Env[Any, Any]):
             self._choose(self._plan.drawn(self._chance))
         elif self._holding:
             self._choose(self._chosen)
+        if self._conditions:
+            self._reset_by = seed, options, deepcopy(self.simulator.unwrapped.np_random)
         self._true, info = self.simulator.reset(seed=seed, options=options)
         self._tuner.after_reset()
         starts = self._plan.findings.starts
@@ -208,7 +214,17 @@ class Twin(gym.Env[Any, Any]):
         if holding != self._holding and self._state is not None:
             self._holding, snapshot = holding, self._state.save()
             self._apply()
+            if self._state.has_bodies and any(knob.setter and knob.condition for knob in self._values):
+                self._rebuild_world()
             self._state.load(snapshot)  # A knob that is a constructor's argument may replace the state.
+
+    def _rebuild_world(self) -> None:
+        """Box2D reads most parameters only at a reset. The same random numbers give the same terrain."""
+        core = self.simulator.unwrapped
+        running, (seed, options, at_reset) = core.np_random, self._reset_by
+        core.np_random = deepcopy(at_reset)
+        self.simulator.reset(seed=seed, options=options)
+        core.np_random = running
 
     def _happens(self, effect: Effect, before: Any, action: Any, arrival: Any) -> bool:
         condition = effect.condition
