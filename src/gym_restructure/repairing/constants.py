@@ -54,8 +54,8 @@ CONDITIONS = ilp.Settings(noise=None, min_confidence=0.8, ungeneralised="drop", 
 # Tuning corrections together.
 TUNING_SCALE, TUNING_STEP, TUNING_LENGTHS = 0.6, 1.0, (3.0, 1.5)
 """The unit of each amount. In those units: a usual change, and the kernels' length scales."""
-TUNING_NOISES, ADDITIVE_VARIANCE = (0.1, 0.25, 0.6), 0.1
-TERM_COST, WORTH_PROPOSING, OPTIMISM = 0.05, 0.3, 1.0
+TUNING_NOISES, ADDITIVE_VARIANCE = (0.03, 0.1, 0.25, 0.6), 0.1
+TERM_COST, WORTH_PROPOSING, OPTIMISM = 0.05, 0.3, 0.6
 """In standard deviations of the merits seen."""
 NEIGHBOURS, MOST_TUNING_EPISODES, EPISODES_A_START, PAST_THE_BEST = 60, 200, 4, 2.5
 

@@ -42,7 +42,7 @@ class Tuner:
 
     def corrections(self, point: Floats) -> Corrections:
         used = np.flatnonzero(point)
-        return reduce(lambda base, at: self._moves[at].after(base, point[at]), used, self.base)
+        return reduce(lambda base, at: self._moves[at].after(base, float(point[at])), used, self.base)
 
     def run(self, patience: float) -> Task[Corrections]:
         """Go on until `patience` episodes for each move bring no better fix. Return the last one proposed."""
@@ -100,6 +100,8 @@ class Tuner:
         first = max(len(self._points) - constants.MOST_TUNING_EPISODES, 0)
         points, episodes = np.array(self._points[first:]), self._episodes[first:]
         merits = np.array([self._merit(each) for each in episodes])
+        # How badly the worst went says little of the best, and would set the scale.
+        merits = np.maximum(merits, min(np.quantile(merits, 0.3), merits[0]))
         unit = max(
             merits.std(), 0.15 if self._is_paid_to_last else constants.MARKED_GAIN * abs(merits.mean()), 1e-9
         )
