@@ -25,6 +25,7 @@ from gym_restructure.fixes import (
     Relabelling,
     Residual,
     Rules,
+    Shield,
     Table,
     When,
 )
@@ -215,6 +216,7 @@ def fixes(draw, describer, names, observations, stock, depth=0):
         "when",
         "chain",
     ] * (depth < 2)
+    kinds += ["shield"] * bool(quantities and actions.choices)
     kind, rng = draw(st.sampled_from(kinds[::-1])), np.random.default_rng(draw(st.integers(0, 99)))
     outputs, inner = (
         len(actions.choices) or actions.width,
@@ -233,6 +235,10 @@ def fixes(draw, describer, names, observations, stock, depth=0):
     if kind == "table":
         key = key_function(describer.observation_space)
         return Table({digest(key(each)): int(rng.integers(outputs)) for each in observations[::2]})
+    if kind == "shield":
+        read = tuple(name for name, each in describer.state_features.kinds.items() if each != "label")
+        places, children = rng.integers(len(read) + outputs, size=9), rng.integers(9, size=18)
+        return Shield(read, read[:1], 0.1, np.array([0, 4]), places, children, rng.random(9), rng.random(9))
     if kind == "residual":
         read = tuple(name for name, each in describer.state_features.kinds.items() if each != "label")
         inputs, units = len(read) + actions.width + 1, draw(st.sampled_from([0, 3]))

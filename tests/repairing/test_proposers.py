@@ -314,3 +314,30 @@ def test_an_action_that_has_become_fatal_is_replaced_by_another():
 
     result = repair_with(CORRECTIONS, lambda obs: obs, Pedals(), 500, target=2.5)
     assert [result.policy.predict(shown)[0] for shown in range(3)] == [0, 2, 2]
+
+
+class Road(gym.Env):
+    """Three lanes, and a car at a random distance in one. To be in its lane when it arrives is fatal."""
+
+    observation_space, action_space = gym.spaces.Box(-9, 9, (3,), np.float64), gym.spaces.Discrete(3)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.steps, self.lane, self.car, self.gap = 0, 1, -9, 0.0
+        return self._seen(), {}
+
+    def _seen(self):
+        if self.gap <= 0:
+            self.car, self.gap = self.np_random.integers(3), self.np_random.uniform(1, 4)
+        return np.array([self.lane, self.car - self.lane, self.gap])
+
+    def step(self, action):
+        self.steps, self.lane, self.gap = self.steps + 1, min(max(self.lane + action - 1, 0), 2), self.gap - 1
+        has_crashed = self.gap <= 0 and self.lane == self.car
+        return self._seen(), 1.0, has_crashed, self.steps == 20, {}
+
+
+def test_a_shield_swerves_only_when_it_must():
+    result = repair_with(["a shield"], lambda obs: 1, Unseeded(Road()), 4000, target=19)
+    assert mean_return(result.policy, Road()) > 18 > 12 > mean_return(lambda obs: 1, Road())
+    assert result.policy.predict(np.array([[0, 0, 0.5], [2, 0, 0.5], [0, 2, 0.5]]))[0].tolist() == [2, 0, 1]

@@ -10,6 +10,7 @@ from gym_restructure.fixes.predictor import Predictor
 from gym_restructure.fixes.relabelling import Relabelling
 from gym_restructure.fixes.residual import Residual
 from gym_restructure.fixes.rules import Rules, Table
+from gym_restructure.fixes.shield import Shield
 
 __all__ = [
     "NO_FIX",
@@ -25,6 +26,7 @@ __all__ = [
     "Relabelling",
     "Residual",
     "Rules",
+    "Shield",
     "Steps",
     "Table",
     "When",

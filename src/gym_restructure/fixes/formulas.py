@@ -84,6 +84,28 @@ def with_hidden_units(features: Array, action: Array, weights: Array) -> Array:
     return np.concatenate([features, np.tanh(linear(features, action, weights))], axis=-1)
 
 
+def tree_means(
+    x: Array,
+    count: int,
+    roots: Array,
+    places: Array,
+    thresholds: Array,
+    children: Array,
+    values: Array,
+    depth: int,
+) -> Array:
+    """For each of `count` choices, the mean value of the leaves that `[*x, *one-hot choice]` reaches."""
+    width, lanes = x.shape[-1], np.repeat(np.arange(count), len(roots))
+    nothing = x[..., :1] > np.inf
+    inputs = np.concatenate([x.astype(float), nothing + np.eye(count).ravel()], axis=-1)
+    nodes = nothing.astype(np.int64) + np.tile(roots, count)
+    for _ in range(depth):
+        tested = np.take(places, nodes)
+        read = np.take_along_axis(inputs, tested + (tested >= width) * (lanes * count), axis=-1)
+        nodes = np.take(children, 2 * nodes + (read > np.take(thresholds, nodes)))
+    return np.take(values, nodes) @ (np.eye(count)[lanes] / len(roots))
+
+
 def overrule(scores: Array, old_index: Array, legal: Array | None) -> Array:
     """The index of the legal choice with the best score, where the old choice gets 1 more."""
     scores = scores + one_hot(old_index, scores.shape[-1])

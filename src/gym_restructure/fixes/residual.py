@@ -64,11 +64,7 @@ class Residual(Fix):
         for weights, shape in ((self.weights, (outputs, units + inputs)), (self.hidden, (units, inputs))):
             if weights is not None and (weights.shape != shape or not np.isfinite(weights).all()):
                 raise ValueError(f"The fix's residual needs finite weights of shape {shape}.")
-        kinds = describer.state_features.kinds
-        # A callable's features are named by its first call.
-        for name in self.names if kinds or not callable(describer.features) else ():
-            if kinds.get(name, "label") == "label":
-                raise ValueError(f"The fix's residual reads {name!r}, which is no numeric feature.")
+        check_numeric(self.names, describer, "residual")
 
     def is_vectorised(self, describer: Describer) -> bool:
         return describer.features is None
@@ -102,3 +98,11 @@ class Residual(Fix):
     def from_data(cls, data: Mapping[str, Any]) -> "Residual":
         hidden = np.array(data["hidden"], dtype=float) if "hidden" in data else None
         return cls(tuple(data["names"]), np.array(data["weights"], dtype=float), hidden)
+
+
+def check_numeric(names: tuple[str, ...], describer: Describer, reader: str) -> None:
+    kinds = describer.state_features.kinds
+    # A callable's features are named by its first call.
+    for name in names if kinds or not callable(describer.features) else ():
+        if kinds.get(name, "label") == "label":
+            raise ValueError(f"The fix's {reader} reads {name!r}, which is no numeric feature.")

@@ -59,6 +59,13 @@ TERM_COST, WORTH_PROPOSING, OPTIMISM = 0.05, 0.3, 0.6
 """In standard deviations of the merits seen."""
 NEIGHBOURS, MOST_TUNING_EPISODES, EPISODES_A_START, PAST_THE_BEST = 60, 200, 4, 2.5
 
+# The shield.
+SHIELD_EPISODES, SHIELD_EXPLORATION, MOST_SHIELD_STEPS = 30, 0.25, 20_000
+"""The fewest episodes between fits, the share of random actions in half of them, and the steps fitted."""
+SHIELD_SIZE = 20, 256
+"""Its trees, and the most leaves of each."""
+RISK_STEPS, RISK_DISCOUNT, RISK_MARGIN = 3, 0.8, 0.1
+
 # The linear residual.
 RESIDUAL_STEP = 0.3
 MAX_INPUTS, FULL_COVARIANCE = 1000, 150
@@ -120,8 +127,8 @@ MAX_RULES = 8
 MAX_FIXES, MAX_KEEPS = 60, 600
 EXACT_RULES = ilp.Settings(clause_length=5, nodes=2000, ungeneralised="drop", max_rules=2 * MAX_RULES)
 TRIES_PER_FAILURE = 12
-BLIND_EPISODES = 15
-"""About how many episodes a search with no model needs, for each number in an observation or an action."""
+BLIND_EPISODES, HIGHEST_PRICE = 60, 5
+"""About how many episodes a search with no model needs before it finds anything, and how many times more."""
 # One success does not show that every other action on the way was wrong, so a few conflicts may pass.
 TOLERANT_RULES = replace(EXACT_RULES, noise=None, min_confidence=0.6, miss_cost=3.0, nodes=500)
 
@@ -185,7 +192,7 @@ LONGEST_FREE_EPISODE = 10_000
 STEPS_BEFORE_WORKERS, STEPS_WORTH_SENDING = 60_000, 2000
 DEAD_GAIN = 0.05
 """A motor or a sensor with less gain than this has no useful inverse."""
-FREE_BUDGET, FREE_SECONDS = 1_100_000, 150.0
+FREE_BUDGET, FREE_SECONDS = 1_100_000, 240.0
 """The default free steps, and in a slow simulator about how long they should take instead."""
 QUICK_STEP_SECONDS, SLOW_STEP_SECONDS = 4e-5, 5e-4
 """A simulator is slow past the second. Any other counts as the first, which keeps its results repeatable."""

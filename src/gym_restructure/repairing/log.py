@@ -147,12 +147,6 @@ class Log:
         return max(self._judged_steps, 1) / max(len(self.judged), 1)
 
     @property
-    def blind_steps(self) -> float:
-        """About how many steps a search for rules needs with no model."""
-        numbers = len(self.components.names) + self.actions.width
-        return constants.BLIND_EPISODES * min(max(numbers, 4), 20) * self.usual_length
-
-    @property
     def last_call(self) -> float:
         """The step by which a last fix should be proposed, so that a few episodes can still test it."""
         return self.budget - min(constants.LEAST_EPISODES * self.longest, constants.RESERVE * self.budget)

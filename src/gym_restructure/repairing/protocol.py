@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from gym_restructure.core.policies import Mask
 from gym_restructure.fixes import NO_FIX, Fix
+from gym_restructure.repairing import constants
 from gym_restructure.repairing.log import Log, Trial
 
 Choose = Callable[[Any, Any, Mask | None], Any]
@@ -55,13 +56,24 @@ class Proposal(NamedTuple):
 
 
 class Quote(NamedTuple):
-    """Says how many steps it needs before it can propose anything. Cheaper proposers go first."""
+    """Says how many steps it needs before it can propose anything. Cheaper proposers go first.
+
+    From now on each of its steps counts as `price` in its bid.
+    """
 
     steps: float
+    price: float = 1.0
 
 
 class Idle:
     """Says that it does not suit the env as it looks so far. It is asked again later."""
+
+
+def blind_quote(log: Log) -> Quote:
+    """For a search with no model, which is the slower the more numbers an observation and an action hold."""
+    numbers = len(log.components.names) + log.actions.width
+    price = min(max(numbers / constants.FEW_COMPONENTS, 1), constants.HIGHEST_PRICE)
+    return Quote(constants.BLIND_EPISODES * log.usual_length, price)
 
 
 Result = TypeVar("Result")

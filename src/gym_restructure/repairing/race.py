@@ -31,6 +31,7 @@ class _Bidder:
     reply: Any = None
     spent: float = 0.0
     quoted: float = 0.0
+    price: float = 1.0
     wakes_at: float = 0.0
     vetoes: int = 0
 
@@ -72,8 +73,8 @@ class Race:
                 continue
             self.ending = ending
             yield from self._settle()
-            # Its episodes may have given an idle proposer more to go by.
-            if ending != _ALL_TRIED or self._next_bidder is None:
+            # Its episodes may have given an idle proposer more to go by, or left no fix to keep steps for.
+            if (ending != _ALL_TRIED and verifier.leader.fix) or self._next_bidder is None:
                 break
         if (winner := self._winner) is not None and winner.fix:
             yield from self._compare(winner)
@@ -138,8 +139,12 @@ class Race:
         yield from self._advance(bidder)
         self.steps_by_proposer[bidder.name] += log.steps - began
         # A refusal is paid for too, or one whose requests are all refused would keep the turn.
-        bidder.spent += log.steps - began + (log.refusals - refusals) * max(log.steps, 1) / 4
-        if verifier.improved_at > improved_at and verifier.leader.proposer == bidder.name:
+        bidder.spent += bidder.price * (log.steps - began) + (log.refusals - refusals) * max(log.steps, 1) / 4
+        if (
+            verifier.improved_at > improved_at
+            and verifier.leader.proposer == bidder.name
+            and verifier.stands_out(verifier.leader)
+        ):
             bidder.spent = bidder.quoted = 0
 
     def _advance(self, bidder: _Bidder) -> Task[None]:
@@ -150,8 +155,8 @@ class Race:
             self._bidders.remove(bidder)
             return
         match message:
-            case Quote(steps):
-                bidder.quoted = bidder.spent + steps
+            case Quote(steps, price):
+                bidder.quoted, bidder.price = bidder.spent + price * steps, price
             case Idle():
                 bidder.wakes_at = 1.1 * self.log.steps + 1
             case Proposal():

@@ -231,8 +231,8 @@ class Verifier:
         ]
 
     def _benefit_of_doubt(self, candidate: Candidate) -> int:
-        """For how many episodes a fix may trail the old policy: a few, if its scores are known to vary."""
-        return constants.LEAST_RETURNS if candidate.prior_spread else 1
+        """For how many episodes a fix may trail the old policy: some, if its scores are known to vary."""
+        return max(constants.LEAST_RETURNS, int(candidate.prior_weight)) if candidate.prior_spread else 1
 
     def unlucky(self) -> list[Candidate]:
         """Where luck plays a part: each proposer's latest fix, if it is too little tried to write off."""
@@ -256,6 +256,11 @@ class Verifier:
             gain = self.estimate(leader) - self.estimate(self.old)
             if leader.fix and gain > self._record + constants.MARKED_GAIN * abs(gain):
                 self._record, self.improved_at = gain, self.log.steps
+
+    def stands_out(self, candidate: Candidate) -> bool:
+        """Whether its gain is above the noise. It takes much more to show a gain: see `improves`."""
+        gain = self.estimate(candidate) - self.estimate(self.old)
+        return gain > self.error(candidate) + self.error(self.old)
 
     def chance_of_no_gain(self, candidate: Candidate) -> float:
         """The one-sided p-value of a fix against the old policy: Fisher's exact test, or Welch's."""

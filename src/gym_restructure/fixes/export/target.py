@@ -21,6 +21,7 @@ from gym_restructure.fixes.predictor import Predictor
 from gym_restructure.fixes.relabelling import Relabelling
 from gym_restructure.fixes.residual import Residual
 from gym_restructure.fixes.rules import Rules, Table
+from gym_restructure.fixes.shield import Shield
 from gym_restructure.fixes.showing import observation_bounds
 
 if TYPE_CHECKING:
@@ -166,6 +167,13 @@ class Target(ABC):
                 return self._predicted(fix, inner, observation)
             case Residual():
                 return self.with_residual(fix, observation, action, self.legal)
+            case Shield():
+                arguments = fix.arguments(len(self.describer.actions.choices))
+                risks = self.call(
+                    "risks", formulas.tree_means, self._features(observation, fix.names), *arguments
+                )
+                scores = self.call("scores", np.divide, risks, -fix.margin)
+                return self.call("action", formulas.overrule, scores, action, self.legal())
             case Rules():
                 return self.by_rules(fix, observation, action)
             case Table():
@@ -219,18 +227,20 @@ class Target(ABC):
     def with_residual(
         self, residual: Residual, observation: Value, action: Value, legal: Callable[[], Value]
     ) -> Value:
-        if callable(self.describer.features) and residual.names:
-            features = self.own_features(observation, residual.names)
-        else:
-            names = list(self.describer.state_features.kinds)
-            places = np.array([names.index(name) for name in residual.names], dtype=int)
-            features = self.call("features", formulas.pick, self.numbers(observation), places)
+        features = self._features(observation, residual.names)
         if residual.hidden is not None:
             features = self.call("features", formulas.with_hidden_units, features, action, residual.hidden)
         outputs = self.call("outputs", formulas.linear, features, action, residual.weights)
         if self.describer.actions.is_continuous:
             return self.clipped(self.call("action", np.add, action, outputs))
         return self.call("action", formulas.overrule, outputs, action, legal())
+
+    def _features(self, observation: Value, names: tuple[str, ...]) -> Value:
+        if callable(self.describer.features) and names:
+            return self.own_features(observation, names)
+        known = list(self.describer.state_features.kinds)
+        places = np.array([known.index(name) for name in names], dtype=int)
+        return self.call("features", formulas.pick, self.numbers(observation), places)
 
     def _shown(self, observation: Value, numbers: Value) -> Value:
         if (bounds := observation_bounds(self.describer)) is not None:

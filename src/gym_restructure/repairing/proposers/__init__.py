@@ -8,6 +8,7 @@ from gym_restructure.repairing.proposers.detours import try_detours
 from gym_restructure.repairing.proposers.exploration import explore
 from gym_restructure.repairing.proposers.model_search import search_in_a_model
 from gym_restructure.repairing.proposers.residual import train_residual
+from gym_restructure.repairing.proposers.shielding import learn_a_shield
 from gym_restructure.repairing.proposers.substitution import substitute
 from gym_restructure.repairing.proposers.symbols import relabel
 from gym_restructure.repairing.proposers.variation import vary_rules
@@ -19,6 +20,7 @@ PROPOSERS: dict[str, Callable[[Log], Proposer]] = {
     "rules from a learned model": search_in_a_model,
     "corrections": correct,
     "single changes of action": substitute,
+    "a shield": learn_a_shield,
     "rules from detours": try_detours,
     "variations of rules": vary_rules,
     "a linear residual": train_residual,

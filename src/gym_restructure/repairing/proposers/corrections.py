@@ -49,7 +49,9 @@ class _Search:
     def try_family(self, moves: list[Move], patience: int) -> Task[Move | None]:
         """Return the move that joined the base, if one did."""
         # A fault that is everywhere breaks nearly every start, so it is unlikely while many still work.
-        yield Quote(len(moves) * self._heats(patience).cost(0) / self._heats(patience).failure_rate ** 2)
+        yield Quote(
+            len(moves) * self._heats(patience).cost(0) / self._heats(patience).failure_rate ** 2, patience
+        )
         heats, gains = self._heats(patience), dict.fromkeys(moves, 0.0)
         # Successive halving: each heat keeps the best third of those that gained.
         for heat in count():

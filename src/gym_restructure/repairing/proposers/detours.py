@@ -12,7 +12,15 @@ from gym_restructure.repairing.blame import blame
 from gym_restructure.repairing.log import Log, Trial
 from gym_restructure.repairing.models.threshold_rules import Floats
 from gym_restructure.repairing.proposers.induction import Demonstration, induce
-from gym_restructure.repairing.protocol import Play, Proposal, Proposer, Quote, Task, idle_until, play
+from gym_restructure.repairing.protocol import (
+    Play,
+    Proposal,
+    Proposer,
+    Task,
+    blind_quote,
+    idle_until,
+    play,
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,9 +36,7 @@ class _Detour:
 def try_detours(log: Log) -> Proposer:
     """Yield rules learned anew after each failure that a detour turned into a success."""
     yield from idle_until(lambda: not log.states_recur)
-    # A replay shows exactly what a detour did, however many numbers there are to observe.
-    is_sharp = log.replays and not log.actions.is_continuous
-    yield Quote(constants.BLIND_EPISODES * log.usual_length if is_sharp else log.blind_steps)
+    yield blind_quote(log)
     yield from idle_until(lambda: any(t.is_good is False and not t.changed_steps for t in log.trials))
     rules = Rules()
     fixes: list[Demonstration] = []

@@ -4,7 +4,7 @@ from gym_restructure.repairing import constants
 from gym_restructure.repairing.log import Log
 from gym_restructure.repairing.models.cma import Cma
 from gym_restructure.repairing.models.residual_space import ResidualSpace, can_take_a_residual
-from gym_restructure.repairing.protocol import Play, Proposal, Proposer, Quote, idle_until
+from gym_restructure.repairing.protocol import Play, Proposal, Proposer, Quote, blind_quote, idle_until
 
 
 def train_residual(log: Log) -> Proposer:
@@ -12,7 +12,8 @@ def train_residual(log: Log) -> Proposer:
     yield from idle_until(lambda: not log.states_recur)
     if not can_take_a_residual(log):
         return
-    yield Quote(2 * log.blind_steps)
+    steps, price = blind_quote(log)
+    yield Quote(2 * steps, price)
     space = ResidualSpace(log, log.episodes[:20])
     shape = len(space.reach), space.inputs + 1
     search = Cma(shape[0] * shape[1], constants.RESIDUAL_STEP / shape[1] ** 0.5, log.fresh_seed())

@@ -8,13 +8,13 @@ from gym_restructure.repairing.log import Log
 from gym_restructure.repairing.models.threshold_rules import Columns, RuleList
 from gym_restructure.repairing.proposers.climbing import Variant, climb
 from gym_restructure.repairing.proposers.mutations import Mutator
-from gym_restructure.repairing.protocol import Proposer, Quote, idle_until
+from gym_restructure.repairing.protocol import Proposer, blind_quote, idle_until
 
 
 def vary_rules(log: Log) -> Proposer:
     """Mutate the best rules so far, around the blamed steps of one of their failures."""
     yield from idle_until(lambda: not log.states_recur)
-    yield Quote(log.blind_steps)
+    yield blind_quote(log)
     columns = Columns(log)
     rows = np.array([columns.row(observation, old) for observation, old, _ in log.decisions(1000)])
     mutator = Mutator(columns, rows, np.ones(len(columns.features)))
