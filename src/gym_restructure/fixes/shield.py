@@ -42,12 +42,13 @@ class Shield(Fix):
         describer = steps.describer
         old = describer.actions.rows(inner(steps.observations))
         features = describer.state_features.matrix(steps.observations, self.names)
-        risks = tree_means(features, *self.arguments(len(describer.actions.choices)))
-        return Residual.act(steps, old, risks / -self.margin), memories
+        scores = tree_means(features, *self.arguments(len(describer.actions.choices)))
+        return Residual.act(steps, old, scores), memories
 
     def arguments(self, choices: int) -> tuple[Any, ...]:
-        """Those of `tree_means`, but for the features."""
-        return choices, self.roots, self.places, self.thresholds, self.children, self.risks, MAX_DEPTH
+        """Those of `tree_means`, but for the features. In its scores, the margin is the old action's lead."""
+        scores = self.risks / -self.margin
+        return choices, self.roots, self.places, self.thresholds, self.children, scores, MAX_DEPTH
 
     def check(self, describer: Describer) -> None:
         nodes, choices = len(self.places), len(describer.actions.choices)

@@ -74,7 +74,7 @@ MAX_INPUTS, FULL_COVARIANCE = 1000, 150
 # The policy gradient.
 EXPLORATION = 0.17
 """The noise on each output, in half-ranges of the action."""
-LEAST_CORRELATION, DECISIONS_AN_EPISODE = 0.2, 16
+LEAST_CORRELATION, DECISIONS_AN_EPISODE, CHOICES_A_HOLD = 0.2, 16, 5
 """Noise is held for as long as the inputs stay so correlated, but is drawn so often in a usual episode."""
 DISCOUNT_STEPS, TRACE_HOLDS, CRITIC_TRACE = (20, 13), 6, 0.95
 """1 / (1 - gamma) is so many steps, and so many holds more. 1 / (1 - lambda) is so many holds."""

@@ -169,10 +169,8 @@ class Target(ABC):
                 return self.with_residual(fix, observation, action, self.legal)
             case Shield():
                 arguments = fix.arguments(len(self.describer.actions.choices))
-                risks = self.call(
-                    "risks", formulas.tree_means, self._features(observation, fix.names), *arguments
-                )
-                scores = self.call("scores", np.divide, risks, -fix.margin)
+                features = self._features(observation, fix.names)
+                scores = self.call("scores", formulas.tree_means, features, *arguments)
                 return self.call("action", formulas.overrule, scores, action, self.legal())
             case Rules():
                 return self.by_rules(fix, observation, action)

@@ -3,6 +3,7 @@
 The residual and the critic are both linear in fixed features, so each update is two least-squares problems.
 """
 
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -81,8 +82,10 @@ class ResidualLearner:
     def __init__(self, log: Log, episodes: Sequence[Episode]) -> None:
         self._log, self._space = log, ResidualSpace(log, episodes)
         # Noise that is drawn anew each step would average out before a slow system felt it.
-        self.hold = self._space.steps_to_change
-        self._discount = 1 - 1 / (constants.DISCOUNT_STEPS[0] + constants.DISCOUNT_STEPS[1] * self.hold)
+        # Another choice is a large change, so it is held for less.
+        steps = self._space.steps_to_change
+        self.hold = steps if log.actions.is_continuous else math.ceil(steps / constants.CHOICES_A_HOLD)
+        self._discount = 1 - 1 / (constants.DISCOUNT_STEPS[0] + constants.DISCOUNT_STEPS[1] * steps)
         self._trace = 1 - 1 / (constants.TRACE_HOLDS * self.hold)
         self._hidden = self._random_units(0)
         self._weights = np.zeros((self._space.inputs + 1, len(self._space.reach)))

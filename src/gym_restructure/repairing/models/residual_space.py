@@ -29,7 +29,7 @@ class ResidualSpace:
 
     Attributes:
         inputs: How many inputs vary. The others are left out.
-        reach: For each output: half of an action's range, or twice the lead that the old choice has.
+        reach: For each output: half of an action's range, or a few times the lead that the old choice has.
         steps_to_change: For how many steps the inputs stay correlated.
     """
 
@@ -44,7 +44,7 @@ class ResidualSpace:
         self._used = np.flatnonzero(rows.std(axis=0) > 1e-9)
         self._centre, self._spread = rows.mean(axis=0)[self._used], rows.std(axis=0)[self._used]
         self.inputs = len(self._used)
-        low, high = actions.bounds if actions.is_continuous else (np.full(columns.outputs, -2.0), 2.0)
+        low, high = actions.bounds if actions.is_continuous else (np.full(columns.outputs, -3.5), 3.5)
         self.reach = (high - low) / 2
         self.steps_to_change = _correlated_steps([self.standardised(path)[:, :-1] for path in paths])
 
