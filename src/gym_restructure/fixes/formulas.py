@@ -93,6 +93,7 @@ def tree_means(
     children: Array,
     values: Array,
     depth: int,
+    take: Callable[[Array, Array], Array] = np.take,
 ) -> Array:
     """For each of `count` choices, the mean value of the leaves that `[*x, *one-hot choice]` reaches."""
     width, lanes = x.shape[-1], np.repeat(np.arange(count), len(roots))
@@ -100,10 +101,10 @@ def tree_means(
     inputs = np.concatenate([x.astype(float), nothing + np.eye(count).ravel()], axis=-1)
     nodes = nothing.astype(np.int64) + np.tile(roots, count)
     for _ in range(depth):
-        tested = np.take(places, nodes)
+        tested = take(places, nodes)
         read = np.take_along_axis(inputs, tested + (tested >= width) * (lanes * count), axis=-1)
-        nodes = np.take(children, 2 * nodes + (read > np.take(thresholds, nodes)))
-    return np.take(values, nodes) @ (np.eye(count)[lanes] / len(roots))
+        nodes = take(children, 2 * nodes + (read > take(thresholds, nodes)))
+    return take(values, nodes) @ (np.eye(count)[lanes] / len(roots))
 
 
 def overrule(scores: Array, old_index: Array, legal: Array | None) -> Array:

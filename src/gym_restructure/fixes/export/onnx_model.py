@@ -21,7 +21,8 @@ from gym_restructure.fixes.conditions import RuleCondition, holds_where
 from gym_restructure.fixes.export.policies import stock_action
 from gym_restructure.fixes.export.runtime import with_components
 from gym_restructure.fixes.export.target import MARK, Target, Value, examples
-from gym_restructure.fixes.export.tracing import OPSET, OnnxGraph, Tensor, element_type
+from gym_restructure.fixes.export.tracing import OPSET, OnnxGraph, Tensor, element_type, take
+from gym_restructure.fixes.formulas import tree_means
 from gym_restructure.fixes.numeric_clauses import NumericClauses
 from gym_restructure.fixes.rules import Rules, Table, digest
 
@@ -139,7 +140,7 @@ class _Model(Target):
         return self._graph.node("Gather", [table, index.astype(np.int64).reshape()], table[:1], axis=0)
 
     def call(self, name: str, formula: Callable[..., Any], *arguments: Any) -> Value:
-        return formula(*arguments)
+        return formula(*arguments, take) if formula is tree_means else formula(*arguments)
 
     def call_with_memory(
         self, name: str, formula: Callable[..., Any], x: Value, width: int, *more: Any

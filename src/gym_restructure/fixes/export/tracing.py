@@ -108,14 +108,17 @@ class Tensor(NDArrayOperatorsMixin):
         result = function(*_examples(arguments), **options)
         if function is np.where:
             return self.graph.node("Where", [arguments[0], *_cast(arguments[1:], result.dtype)], result)
-        if function is np.take:
-            return self.graph.node("Gather", arguments, result)
         if function is np.take_along_axis:
             return self.graph.node("GatherElements", arguments, result, axis=-1)
         if function is np.argmax:
             scores = arguments[0] if self.dtype.kind == "f" else self.astype(float)
             return self.graph.node("ArgMax", [scores], result, axis=options["axis"], keepdims=1)
         raise NotImplementedError(f"numpy.{function.__name__} has no ONNX form here.")
+
+
+def take(table: NDArray[Any], places: Tensor) -> Tensor:
+    """`np.take`, which NumPy does not hand over to the type of its indices."""
+    return places.graph.node("Gather", [table, places], table[places.example])
 
 
 def _examples(values: Sequence[Any]) -> list[Any]:

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import threading
 import uuid
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, ExitStack
@@ -80,14 +81,14 @@ class _Stage:
         return episodes
 
 
-_stage_in_worker: dict[str, _Stage] = {}
+_worker = threading.local()
+"""The threads of a Dask worker must not step one another's envs."""
 
 
 def _play_in_worker(name: str, pickled: bytes, task: Callable[..., Any], batches: Sequence[Any]) -> list[Any]:
-    if name not in _stage_in_worker:
-        _stage_in_worker.clear()
-        _stage_in_worker[name] = cloudpickle.loads(pickled)
-    return [task(_stage_in_worker[name], *batch) for batch in batches]
+    if getattr(_worker, "name", None) != name:
+        _worker.name, _worker.stage = name, cloudpickle.loads(pickled)
+    return [task(_worker.stage, *batch) for batch in batches]
 
 
 class TwinTrials:
