@@ -341,3 +341,18 @@ def test_a_shield_swerves_only_when_it_must():
     result = repair_with(["a shield"], lambda obs: 1, Unseeded(Road()), 4000, target=19)
     assert mean_return(result.policy, Road()) > 18 > 12 > mean_return(lambda obs: 1, Road())
     assert result.policy.predict(np.array([[0, 0, 0.5], [2, 0, 0.5], [0, 2, 0.5]]))[0].tolist() == [2, 0, 1]
+
+
+def test_the_search_goes_on_if_every_whole_episode_of_a_fix_is_refused():
+    env, refused = Unseeded(TransformAction(Treadmill(), lambda action: action + 0.4, None)), 0
+    spaces = env.observation_space, env.action_space
+    session = gr.RepairSession(lambda obs: obs, *spaces, 9000, proposers=CORRECTIONS, target=990, seed=0)
+    while (request := session.ask()) is not None:
+        if request.purpose == "Trying a fix":
+            refused += 1
+            session.refuse()
+        else:
+            actor = Actor(request.policy, env.action_space)
+            session.tell(Runner(env).play(actor, request.seed, max_steps=request.max_steps))
+    assert refused
+    assert (session.steps, session.result().explanations) == (9000, [])

@@ -139,13 +139,18 @@ def test_refusing_to_explore_leaves_the_other_searches_their_turn():
     assert session.result().status == "repaired"
 
 
-def test_a_refused_fix_is_not_handed_over():
-    session, env = begin("corrections")
+def test_a_refused_fix_is_neither_asked_for_again_nor_handed_over():
+    (session, env), refused = begin("corrections"), []
     while request := session.ask():
-        session.refuse() if request.purpose == "Verifying a fix" else session.tell(run(request, env))
+        if request.purpose == "Verifying a fix":
+            refused.append(request.policy._play.fix)
+            session.refuse()
+        else:
+            session.tell(run(request, env))
     result = session.result()
     assert result.status != "repaired"
-    assert not outcomes(result.policy, env, episodes=10).all()
+    assert len(refused) == len(set(refused)) > 0
+    assert result.policy.fix not in refused
 
 
 def test_a_discarded_episode_costs_its_steps_and_is_asked_for_again():

@@ -27,7 +27,7 @@ class Tuner:
     """
 
     def __init__(self, log: Log, base: Corrections, trials: list[Trial], horizon: int | None) -> None:
-        self._log, self.base, self._horizon = log, base, horizon
+        self._log, self._base, self._horizon = log, base, horizon
         odds = axes(log, constants.TUNING_SCALE)
         self._moves, self._odds = list(odds), np.array(list(odds.values())) / (sum(odds.values()) or 1)
         self._points = [np.zeros(len(self._moves))] * len(trials)
@@ -40,24 +40,27 @@ class Tuner:
         )
         self._proposed, self._best = self._points[0], 0
 
-    def corrections(self, point: Floats) -> Corrections:
+    def _corrections(self, point: Floats) -> Corrections:
         used = np.flatnonzero(point)
-        return reduce(lambda base, at: self._moves[at].after(base, float(point[at])), used, self.base)
+        return reduce(lambda base, at: self._moves[at].after(base, float(point[at])), used, self._base)
 
     def run(self, patience: float) -> Task[Corrections]:
-        """Go on until `patience` episodes for each move bring no better fix. Return the last one proposed."""
+        """Stop once `patience` episodes for each move bring no gain. Return the best by whole episodes."""
         log, fruitless = self._log, 0
+        kept, record = self._base, self._usual
         while fruitless < patience * len(self._moves):
             # A proposal takes a whole episode, so short ones get as many steps in between.
             point, is_better = self._next(fruitless >= self._length / (self._horizon or self._length) - 1)
             if is_better:
                 self._proposed, fruitless = point, 0
-                candidate = yield Proposal(self.corrections(point).fix, self._promise(), supersedes=True)
+                candidate = yield Proposal(self._corrections(point).fix, self._promise(), supersedes=True)
+                if candidate.whole_trials and candidate.mean > record:
+                    kept, record = self._corrections(point), candidate.mean
                 trials = candidate.trials[-constants.LEAST_RETURNS :]
             else:
                 fruitless += 1
                 request = Play(
-                    "Tuning the corrections", self.corrections(point).fix, max_steps=self._max_steps()
+                    "Tuning the corrections", self._corrections(point).fix, max_steps=self._max_steps()
                 )
                 request.seed = self._start() if log.replays else None
                 trials = [(yield from play(request))]
@@ -65,7 +68,7 @@ class Tuner:
                 if trial.fix is not None and len(trial.episode):
                     self._points.append(point)
                     self._episodes.append(trial.episode)
-        return self.corrections(self._proposed)
+        return kept
 
     def _max_steps(self) -> int | None:
         if self._is_paid_to_last:  # Standing still to the end would be costly to watch.
@@ -117,12 +120,12 @@ class Tuner:
         self._best = first + best
         if may_propose and known[best] > known[-1] + constants.WORTH_PROPOSING:
             return points[best], True
+        # Only a few neighbours are drawn, so that the likely moves come first.
         others = np.tile(points[best], (constants.NEIGHBOURS, 1))
         others[np.arange(len(others)), rng.choice(count, len(others), p=self._odds)] += (
             np.clip(rng.standard_normal(len(others)), -1.5, 1.5) * constants.TUNING_STEP
         )
         simpler = points[best] * (1 - np.eye(count)[np.flatnonzero(points[best])])
-        # Only a few neighbours are drawn, so that the likely moves come first.
         others = np.vstack([others, simpler])
         mean, deviation = worth(others)
         return others[(mean + constants.OPTIMISM * deviation).argmax()], False
