@@ -15,7 +15,7 @@ from gym_restructure.fixes import FixedPolicy
 from gym_restructure.repairing.blame import blame
 from gym_restructure.repairing.log import Log
 from gym_restructure.repairing.models.coordinates import Coordinates
-from gym_restructure.repairing.models.dynamics import Dynamics
+from gym_restructure.repairing.models.dynamics import LearnedDynamics
 from gym_restructure.repairing.models.effects import informed_edges
 from gym_restructure.repairing.models.planning import Option, Planner
 from gym_restructure.repairing.models.regression import Polynomial
@@ -105,7 +105,7 @@ def test_the_model_predicts_a_pendulum_from_two_episodes():
     def logged(seed):
         return log_of(lambda observation: np.zeros(1), gym.make("Pendulum-v1"), 2, seed=seed)
 
-    model, unseen = Dynamics(logged(0), lambda trial: False), logged(1).trials[0].episode
+    model, unseen = LearnedDynamics(logged(0), lambda trial: False), logged(1).trials[0].episode
     states, _, ends = model.step(np.array(unseen.observations[:-1]), np.array(unseen.actions), np.zeros(3))
     assert np.median(np.abs(states - unseen.observations[1:])) < 2e-3
     assert not ends.any()

@@ -18,7 +18,7 @@ from gym_restructure.tabular import (
 from gym_restructure.tabular.q_learning import decayed, loosely_symmetric
 from gym_restructure.tabular.rules import configured, learn_step
 from gym_restructure.tabular.selection import epsilon_greedy, roulette
-from gym_restructure.tabular.table import MISSING, ROWS, TERMINAL, Table, stamp_of
+from gym_restructure.tabular.table import MISSING, ROWS, TERMINAL, TableArrays, stamp_of
 from gym_restructure.tabular.trace import ROW, Trace
 
 EVENLY = ((np.arange(1200) + 0.5) / 1200).tolist()
@@ -39,7 +39,7 @@ def weights(rule, table, row):
 
 
 def test_q_learning():
-    rule, table = QRule(learning_rate=0.5, gamma=0.9, rate_decay=0), Table.dense(2, 2, 0.0)
+    rule, table = QRule(learning_rate=0.5, gamma=0.9, rate_decay=0), TableArrays.dense(2, 2, 0.0)
     rule.update(table, 1, 1, 10.0, TERMINAL)
     rule.update(table, 0, 0, -1.0, 1)
     assert weights(rule, table, 0) + weights(rule, table, 1) == [0.5 * (-1 + 0.9 * 5), 0, 0, 5]
@@ -55,7 +55,7 @@ def test_schedules():
 
 def test_ls_counts_the_greedy_action_before_the_update_and_sums_its_rivals():
     assert loosely_symmetric(3, 2, 1, 2) == (3 + 1) / (3 + 1 + 2 + 0.75)
-    rule, table = LSRule(), Table.dense(1, 3, 0.0)
+    rule, table = LSRule(), TableArrays.dense(1, 3, 0.0)
     for action, reward in [(0, -1.0), (0, 9.0), (0, 9.0), (1, 0.0)]:
         rule.update(table, 0, action, reward, TERMINAL)
     expected = [loosely_symmetric(*counts) for counts in [(3, 2, 2, 3), (1, 2, 4, 3), (1, 1, 4, 4)]]
@@ -64,21 +64,21 @@ def test_ls_counts_the_greedy_action_before_the_update_and_sums_its_rivals():
 
 
 def test_profit_sharing_gives_a_thirteenth_to_each_step_before():
-    table = Table.dense(3, 1, 0.1)
+    table = TableArrays.dense(3, 1, 0.1)
     play(PAPER_PROFIT_SHARING, table, [(0, 0, -1.0), (1, 0, -1.0)])
     play(PAPER_PROFIT_SHARING, table, [(0, 0, -1.0), (1, 0, -1.0), (2, 0, 10.0)])
     assert table.value[:3].tolist() == pytest.approx([0.1 + 8 / 169, 0.1 + 8 / 13, 8.1])
 
 
 def test_profit_sharing_leaves_the_old_policys_steps_off_the_path():
-    rule, table = ProfitSharingRule(), Table.dense(3, 3, 0.1)
+    rule, table = ProfitSharingRule(), TableArrays.dense(3, 3, 0.1)
     play(rule, table, [(0, 0, -1.0), (1, 0, -1.0), (2, 0, -1.0), (1, 0, 11.0)], others={1, 3})
     assert [weights(rule, table, row)[0] for row in range(3)] == pytest.approx([0.1 + 8 / 4, 0.1, 8.1])
 
 
 @pytest.mark.parametrize("updates", [3, 400])
 def test_forgetting_equals_sweeping_the_table(updates):
-    rule, table, swept = ProfitSharingRule(forgetting=0.5), Table.dense(1, 2, 0.1), np.full(2, 0.1)
+    rule, table, swept = ProfitSharingRule(forgetting=0.5), TableArrays.dense(1, 2, 0.1), np.full(2, 0.1)
     for _ in range(updates):
         play(rule, table, [(0, 1, 3.0)])
         swept = 0.5 * swept + [0, 3]
@@ -86,7 +86,7 @@ def test_forgetting_equals_sweeping_the_table(updates):
 
 
 def test_mean_profit_sharing_credits_no_costly_detour():
-    rule, table = MeanProfitSharingRule(gamma=0.5, rate_decay=1), Table.dense(2, 2, 0.1)
+    rule, table = MeanProfitSharingRule(gamma=0.5, rate_decay=1), TableArrays.dense(2, 2, 0.1)
     play(rule, table, [(0, 0, -1.0), (0, 1, -1.0), (1, 0, 8.0)])
     assert weights(rule, table, 0) + weights(rule, table, 1) == pytest.approx([0, 4, 8, 0.1])
     play(rule, table, [(0, 0, 0.0), (0, 1, 0.0), (1, 0, 16.0)], others={2})
@@ -94,7 +94,7 @@ def test_mean_profit_sharing_credits_no_costly_detour():
 
 
 def test_mean_profit_sharing_takes_only_the_cheapest_ending_for_a_goal():
-    rule, table = MeanProfitSharingRule(), Table.dense(2, 2, 0.1)
+    rule, table = MeanProfitSharingRule(), TableArrays.dense(2, 2, 0.1)
     play(rule, table, [(0, 0, -1.0), (1, 0, -100.0)])
     play(rule, table, [(0, 1, -1.0), (1, 1, -1.0)])
     assert weights(rule, table, 1) == pytest.approx([0, 1])
@@ -102,7 +102,7 @@ def test_mean_profit_sharing_takes_only_the_cheapest_ending_for_a_goal():
 
 def test_mean_profit_sharing_forgets_old_credit():
     for forgetting, expected in [(1.0, 1 - 1 / 401), (0.5, 0.5)]:
-        rule, table = MeanProfitSharingRule(rate_decay=1, forgetting=forgetting), Table.dense(1, 1, 0.1)
+        rule, table = MeanProfitSharingRule(rate_decay=1, forgetting=forgetting), TableArrays.dense(1, 1, 0.1)
         for reward in [1.0] * 400 + [0.0]:
             play(rule, table, [(0, 0, reward)])
         assert table.value[0] == pytest.approx(expected)
@@ -119,7 +119,7 @@ keys = st.tuples(st.integers(-3, 3) | st.sampled_from([-(2**40), 2**31, 2**50]),
 
 @given(st.lists(st.tuples(keys, st.sets(st.integers(0, 4), min_size=1)), max_size=150))
 def test_the_table_keeps_every_value_as_it_grows_and_masks_change(visits):
-    table, expected, last_legal = Table.empty(2, 5, 0.5), {}, {}
+    table, expected, last_legal = TableArrays.empty(2, 5, 0.5), {}, {}
     for key, allowed in visits:
         table, legal = table.with_room(), sorted(allowed)
         if (row := table.find_row(key)) == MISSING:
@@ -139,7 +139,7 @@ def test_keys_of_one_hash_keep_their_own_rows_as_the_table_grows():
     # These share the last home slot, so they also spill past it.
     last = max(range(10_000), key=lambda key: stamp_of((key,), 1))
     keys = [(last + (index << 31),) for index in range(200)] + [(-index,) for index in range(1, 200)]
-    table = Table.empty(1, 1, 0.0)
+    table = TableArrays.empty(1, 1, 0.0)
     for key in keys:
         assert table.find_row(key) == MISSING
         table = table.with_room()

@@ -10,7 +10,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 
 from gym_restructure.core.policies import mask_reader
 from gym_restructure.core.spaces import unbatch
-from gym_restructure.tabular.learner import Learner
+from gym_restructure.tabular.learner import LearningState
 from gym_restructure.tabular.trace import Trace
 
 VecStepResult = tuple[Any, Any, Any, Any, list[dict[str, Any]]]
@@ -19,7 +19,7 @@ VecStepResult = tuple[Any, Any, Any, Any, list[dict[str, Any]]]
 class VecEnvDriver:
     """Steps any VecEnv through its own interface."""
 
-    def __init__(self, learner: Learner, env: VecEnv) -> None:
+    def __init__(self, learner: LearningState, env: VecEnv) -> None:
         self.learner = learner
         self.env = env
         self._has_masks = env.has_attr("action_masks")
@@ -88,7 +88,7 @@ class DummyVecEnvDriver(VecEnvDriver):
 
     env: DummyVecEnv
 
-    def __init__(self, learner: Learner, env: DummyVecEnv) -> None:
+    def __init__(self, learner: LearningState, env: DummyVecEnv) -> None:
         super().__init__(learner, env)
         self._mask_readers = [mask_reader(each) for each in env.envs]
         self.batch = _batcher(env.observation_space)

@@ -8,7 +8,7 @@ import numpy as np
 from gym_restructure.core.situations import Describer
 from gym_restructure.diagnosis.attributes import Floats
 from gym_restructure.diagnosis.conditions import learn_condition
-from gym_restructure.diagnosis.fitting import BLOCK, Fit, Objective, advantage
+from gym_restructure.diagnosis.fitting import BLOCK, Fit, Misfit, advantage
 from gym_restructure.diagnosis.knobs import Knob, Values, without
 from gym_restructure.diagnosis.noise import OUTLIER
 from gym_restructure.diagnosis.replay import Replay
@@ -47,7 +47,7 @@ def split(rows: Rows) -> tuple[Rows, Rows]:
 
 
 def with_condition(
-    objective: Objective[Replay], describer: Describer, values: Values, knob: Knob, rows: Rows
+    objective: Misfit[Replay], describer: Describer, values: Values, knob: Knob, rows: Rows
 ) -> dict[Knob, Any] | None:
     """If the knob mends some steps and spoils others, learn which. It comes last, under that rule."""
     others = without(values, knob)
@@ -74,7 +74,7 @@ class Contest:
     """Successive halving: probe every knob on a few steps, fit the best, and refit the best of those."""
 
     def __init__(
-        self, objective: Objective[Replay], values: Values, knobs: Sequence[Knob], describer: Describer
+        self, objective: Misfit[Replay], values: Values, knobs: Sequence[Knob], describer: Describer
     ) -> None:
         self._objective, self._values, self._knobs, self._describer = (
             objective,

@@ -26,7 +26,7 @@ from gym_restructure.diagnosis.self_check import has_few_values
 from gym_restructure.diagnosis.shooting import diagnose_hidden, stretches, varying_slots
 from gym_restructure.diagnosis.simulator import UserKnobs
 from gym_restructure.diagnosis.start_distribution import compare_starts
-from gym_restructure.diagnosis.steps import Steps, thinned
+from gym_restructure.diagnosis.steps import RealSteps, thinned
 from gym_restructure.diagnosis.study import Study
 
 MAX_OBSERVED_NUMBERS = 4096
@@ -149,25 +149,25 @@ def _fitted(
 
 def _by_suitable_method(
     study: Study, episodes: list[Episode], previous: Findings | None, seed: int
-) -> tuple[Steps, Findings]:
+) -> tuple[RealSteps, Findings]:
     """Trust the seeds if they reproduce every step. Else go by the observations, and keep the better."""
     simulator = study.simulator
     spaces = simulator.observation_space, simulator.action_space
-    steps = Steps(episodes, *spaces, thinned(episodes, MAX_MEASURED_STEPS))
+    steps = RealSteps(episodes, *spaces, thinned(episodes, MAX_MEASURED_STEPS))
     method = _method_for(study, steps)
     seeded = None
     if _seeds_may_tell_more(study, method) and (runs := seeded_runs(episodes, MAX_MEASURED_STEPS)):
-        replayed = Steps(episodes, *spaces, runs)
+        replayed = RealSteps(episodes, *spaces, runs)
         with simulator.hurried(_SEEDS_SHARE):
             seeded = diagnose_seeded(study, replayed, previous)
         if seeded is not None and (not seeded.unexplained or method == "starts"):
             return replayed, seeded
     if method == "hidden":
-        steps = Steps(episodes, *spaces, stretches(steps))
+        steps = RealSteps(episodes, *spaces, stretches(steps))
         assert study.check.hidden is not None
         findings = diagnose_hidden(Replay(simulator, steps, seed), study.check.hidden, previous)
     elif method == "countable":
-        steps = Steps(episodes, *spaces, thinned(episodes, MAX_COUNTED_STEPS))
+        steps = RealSteps(episodes, *spaces, thinned(episodes, MAX_COUNTED_STEPS))
         playback = Playback(simulator, steps, seed, study.check.sees_outcomes)
         findings = diagnose_countable(playback, study.describer, previous)
     elif method == "measured":
@@ -184,7 +184,7 @@ def _by_suitable_method(
     return steps, findings
 
 
-def _method_for(study: Study, steps: Steps) -> _Method:
+def _method_for(study: Study, steps: RealSteps) -> _Method:
     simulator = study.simulator
     has_few = has_few_values(simulator, steps.before)
     # The self-check would be slow to say as much, since such envs copy whole objects at each step.
@@ -210,21 +210,24 @@ def _seeds_may_tell_more(study: Study, method: _Method) -> bool:
 
 
 def _by_measurements(
-    study: Study, steps: Steps, previous: Findings | None, seed: int
-) -> tuple[Steps, Findings]:
+    study: Study, steps: RealSteps, previous: Findings | None, seed: int
+) -> tuple[RealSteps, Findings]:
     simulator, check, episodes = study.simulator, study.check, steps.episodes
     spaces = simulator.observation_space, simulator.action_space
     caveats = []
     if simulator.state.has_bodies:
         airborne = Replay(simulator, steps, seed).before_contacts()
         if len(steps) / 4 < sum(run.last - run.first for run in airborne) < len(steps):
-            steps, caveats = Steps(episodes, *spaces, airborne), ["Steps after a contact were not compared."]
+            steps, caveats = (
+                RealSteps(episodes, *spaces, airborne),
+                ["Steps after a contact were not compared."],
+            )
     findings = diagnose_measured(Replay(simulator, steps, seed), check, study.describer, previous)
     findings.caveats += caveats
     is_rough = findings.unexplained > TRUSTED_BELOW or not (check.is_exact or simulator.state.has_bodies)
     if is_rough and check.hidden is not None and check.hidden.is_unobserved:
         # A change to a hidden speed shows in an observed position only a step later.
-        short = Steps(episodes, *spaces, stretches(steps))
+        short = RealSteps(episodes, *spaces, stretches(steps))
         other = diagnose_hidden(Replay(simulator, short, seed), check.hidden, findings)
         if other.values and other.are_named:
             return short, other

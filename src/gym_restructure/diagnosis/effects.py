@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from gym_restructure.core.situations import Describer
 from gym_restructure.diagnosis.attributes import Floats
 from gym_restructure.diagnosis.conditions import Condition, Situation, learn_condition, without_actions
-from gym_restructure.diagnosis.steps import Steps
+from gym_restructure.diagnosis.steps import RealSteps
 
 Flags = NDArray[np.bool_]
 Kind = Literal["blocked", "acts_as", "leads_to", "ends", "goes_on", "reward", "reward_offset"]
@@ -108,7 +108,7 @@ class EffectLearner:
         left: Those that the effects learned still get wrong.
     """
 
-    def __init__(self, steps: Steps, evidence: Evidence, describer: Describer, is_exact: bool) -> None:
+    def __init__(self, steps: RealSteps, evidence: Evidence, describer: Describer, is_exact: bool) -> None:
         self._steps, self._evidence, self._is_exact = steps, evidence, is_exact
         self._describers = describer, without_actions(describer)
         self._wrong_move = evidence.moved_wrong.copy()
@@ -265,7 +265,7 @@ def _description_length(condition: Condition | None, holds: Flags, shown: Flags,
     return length + (misses > 0) * 3.0 + int((shown & ~holds).sum()) * (np.log(len(holds)) + 2)
 
 
-def time_limit(steps: Steps, old: int | None) -> int | None:
+def time_limit(steps: RealSteps, old: int | None) -> int | None:
     """The real env's time limit, if the episodes show that it is not `old`."""
     longest = max(map(len, steps.episodes))
     timed_out = [len(episode) for episode in steps.episodes if episode.truncated and not episode.terminated]

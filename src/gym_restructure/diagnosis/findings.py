@@ -8,7 +8,7 @@ import numpy as np
 from gym_restructure.diagnosis.attributes import Floats
 from gym_restructure.diagnosis.effects import Effect
 from gym_restructure.diagnosis.knobs import Knob
-from gym_restructure.diagnosis.residual import Residual
+from gym_restructure.diagnosis.residual import ResidualModel
 from gym_restructure.diagnosis.starts import MovedStart
 
 TRUSTED_BELOW = 0.1
@@ -72,7 +72,7 @@ class Findings:
     rivals: dict[Knob, dict[Knob, Any]] = field(default_factory=dict)
     effects: list[Effect] = field(default_factory=list)
     symptoms: list[Effect] = field(default_factory=list)
-    residual: Residual | None = None
+    residual: ResidualModel | None = None
     starts: list[MovedStart] = field(default_factory=list)
     time_limit: tuple[int, int] | None = None
     sensor_noise: Floats | None = None

@@ -23,17 +23,17 @@ class Fit(NamedTuple):
     cost: float
 
 
-class Predictor(Protocol):
+class ErrorModel(Protocol):
     is_random: bool
 
     def errors(self, values: Values, rows: Rows, draws: int | None = None) -> Floats:
         """What was logged at each row, less what the hypothesis `values` predicts."""
 
 
-P = TypeVar("P", bound=Predictor)
+P = TypeVar("P", bound=ErrorModel)
 
 
-class Objective(Generic[P]):
+class Misfit(Generic[P]):
     """The negative log-likelihood of logged steps under a hypothesis, in nats.
 
     Args:

@@ -8,7 +8,7 @@ from gym_restructure.diagnosis.attributes import Floats
 from gym_restructure.diagnosis.knobs import Values
 from gym_restructure.diagnosis.replay import Replay
 from gym_restructure.diagnosis.residual import step_inputs
-from gym_restructure.diagnosis.steps import Steps, evenly
+from gym_restructure.diagnosis.steps import RealSteps, evenly
 
 RESOLUTION = 1e-5
 """Errors below this share of an output's size are put down to rounding."""
@@ -41,7 +41,7 @@ def excess(errors: Floats, reference: Floats, spreads: Floats) -> float:
     return float(np.maximum(np.minimum(squares, cap).mean(axis=0) - AT_FLOOR**2, 0).sum())
 
 
-def _unforeseeable(errors: Floats, steps: Steps) -> Floats:
+def _unforeseeable(errors: Floats, steps: RealSteps) -> Floats:
     """A bound on each sensor's noise: that of the next reading cannot be predicted from the step before.
 
     Without it, the errors of a wrong model under actions that alternate would pass for noise.
@@ -54,7 +54,7 @@ def _unforeseeable(errors: Floats, steps: Steps) -> Floats:
     return _BOUND_MARGIN * (errors - inputs @ np.linalg.lstsq(inputs, errors, rcond=None)[0]).std(axis=0)
 
 
-def sensor_noise(errors: Floats, steps: Steps) -> tuple[Floats, float]:
+def sensor_noise(errors: Floats, steps: RealSteps) -> tuple[Floats, float]:
     """Estimate each sensor's noise from one-step errors, of which a wrong model may cause any part.
 
     A noisy reading spoils two predictions in opposite directions: the one of it, and the one from it. So

@@ -11,7 +11,7 @@ import numpy as np
 from gym_restructure.diagnosis.attributes import Floats, Path, layers, read
 from gym_restructure.diagnosis.chance import ChanceFit, calm_rows
 from gym_restructure.diagnosis.contest import LEAST_NATS
-from gym_restructure.diagnosis.fitting import Objective
+from gym_restructure.diagnosis.fitting import Misfit
 from gym_restructure.diagnosis.knobs import Knob, Values
 from gym_restructure.diagnosis.replay import Replay
 from gym_restructure.diagnosis.simulator import Simulator, as_action
@@ -72,7 +72,7 @@ def _sampled_state(simulator: Simulator, values: Values) -> list[_Drawn]:
 
 
 class _Fitter:
-    def __init__(self, objective: Objective[Replay]) -> None:
+    def __init__(self, objective: Misfit[Replay]) -> None:
         self._objective = objective
         self._replay = replay = objective.replay
         owners = [id(run.episode) for run, rows in replay.steps.each_run() for _ in rows]
@@ -119,7 +119,7 @@ class _Fitter:
         self.hold(drawn, np.take_along_axis(starts, ranks()[:1], axis=0)[0])
 
 
-def flag_with_nuisance(objective: Objective[Replay], values: Values, flag: Knob) -> ChanceFit:
+def flag_with_nuisance(objective: Misfit[Replay], values: Values, flag: Knob) -> ChanceFit:
     """Fit the state that the flag adds, which `replay` then holds, and the sizes that act only with it."""
     replay, on = objective.replay, {**values, flag: not flag.before}
     state = _sampled_state(replay.simulator, on)

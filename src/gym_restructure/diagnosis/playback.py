@@ -12,7 +12,7 @@ from gym_restructure.diagnosis.knobs import Values
 from gym_restructure.diagnosis.replay import Replay
 from gym_restructure.diagnosis.simulator import Simulator
 from gym_restructure.diagnosis.state import Snapshot
-from gym_restructure.diagnosis.steps import Steps, element_from, evenly
+from gym_restructure.diagnosis.steps import RealSteps, element_from, evenly
 
 _MOST_DRAWS, _FEW_DRAWS = 1500, 60
 """A random simulator gets this many tries to give what was seen: the fewer once it has often failed to."""
@@ -35,7 +35,7 @@ class Playback(Replay):
         predicted: For each, the simulator's outcome that is most like the real one.
     """
 
-    def __init__(self, simulator: Simulator, steps: Steps, seed: int, sees_state: bool) -> None:
+    def __init__(self, simulator: Simulator, steps: RealSteps, seed: int, sees_state: bool) -> None:
         super().__init__(simulator, steps, seed)
         self.sees_state, self.allows_new_chance = sees_state, True
         self.real = np.column_stack([self.outputs, steps.terminated])

@@ -12,7 +12,7 @@ from gym_restructure.diagnosis.interface import OBSERVATION_DELAY, Actuators, Se
 from gym_restructure.diagnosis.knobs import Values
 from gym_restructure.diagnosis.simulator import Simulator, as_action
 from gym_restructure.diagnosis.state import Snapshot
-from gym_restructure.diagnosis.steps import Rows, Run, Steps
+from gym_restructure.diagnosis.steps import RealSteps, Rows, StepRange
 
 _DRAWS, _ENGINE_DRAWS = 24, 6
 """A random simulator's prediction is the mean of this many steps: the fewer if its state is large."""
@@ -34,7 +34,7 @@ class Replay:
         nuisance: For hidden numbers that no snapshot holds, their fitted value at each row.
     """
 
-    def __init__(self, simulator: Simulator, steps: Steps, seed: int) -> None:
+    def __init__(self, simulator: Simulator, steps: RealSteps, seed: int) -> None:
         self.simulator, self.steps, self.seed = simulator, steps, seed
         self.rows = np.arange(len(steps))
         self.outputs = steps.outputs
@@ -135,7 +135,7 @@ class Replay:
             limits[clipped] = shown.max(axis=0)[clipped]
         return np.abs(steps.after) > 1.001 * limits
 
-    def before_contacts(self) -> list[Run]:
+    def before_contacts(self) -> list[StepRange]:
         """The runs, each cut short at its first contact.
 
         Box2D keeps the impulses of contacts where they cannot be set, and its terrain is seldom observed.

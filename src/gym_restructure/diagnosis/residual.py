@@ -10,7 +10,7 @@ from scipy.spatial.distance import cdist
 
 from gym_restructure.diagnosis.attributes import Floats
 from gym_restructure.diagnosis.interface import resting_action
-from gym_restructure.diagnosis.steps import Steps, evenly
+from gym_restructure.diagnosis.steps import RealSteps, evenly
 
 _MAX_CENTRES = 400
 _FOLDS = 5
@@ -60,7 +60,7 @@ def _telling_columns(points: Floats, targets: Floats, is_held_out: Any) -> list[
 
 
 @dataclass(frozen=True)
-class Residual:
+class ResidualModel:
     """Predicts the twin's error in the next observation and the reward, within the range of errors seen."""
 
     mean: Floats
@@ -79,7 +79,7 @@ class Residual:
         )
 
 
-def learn_residual(inputs: Floats, errors: Floats, spreads: Floats) -> tuple[Residual, Floats] | None:
+def learn_residual(inputs: Floats, errors: Floats, spreads: Floats) -> tuple[ResidualModel, Floats] | None:
     """Return the correction and the errors that it leaves in held-out steps, or None if it does not help.
 
     Args:
@@ -122,11 +122,11 @@ def learn_residual(inputs: Floats, errors: Floats, spreads: Floats) -> tuple[Res
     if not gain:
         return None
     weights = _ridge(_kernel(points[rows], points[rows], columns, width), targets[rows], ridge)
-    model = Residual(mean, scale, points[rows], columns, width, weights, low * helps, high * helps)
+    model = ResidualModel(mean, scale, points[rows], columns, width, weights, low * helps, high * helps)
     return model, errors - predicted * helps
 
 
-def step_inputs(steps: Steps) -> Floats:
+def step_inputs(steps: RealSteps) -> Floats:
     """The inputs of each logged step."""
     space, rest = steps.action_space, resting_action(steps.action_space)
     earlier = [steps.actions[row - 1] if time and row else rest for row, time in enumerate(steps.times)]

@@ -8,7 +8,7 @@ import numpy as np
 from gymnasium import spaces
 
 from gym_restructure.diagnosis.attributes import Floats
-from gym_restructure.diagnosis.fitting import Fit, Objective
+from gym_restructure.diagnosis.fitting import Fit, Misfit
 from gym_restructure.diagnosis.interface import (
     Sensors,
     observation_delay,
@@ -93,7 +93,7 @@ class Screening(NamedTuple):
 class _Ranking:
     """Scores a probe by the best point on the line through it, with the known changes free to adjust."""
 
-    def __init__(self, objective: Objective[Replay], values: Values, rows: Rows) -> None:
+    def __init__(self, objective: Misfit[Replay], values: Values, rows: Rows) -> None:
         self.objective, self.values, self.rows = objective, values, rows
         self.draws = objective.replay.quick_draws
         self.base = objective.residuals(values, rows)
@@ -130,7 +130,7 @@ class _Ranking:
 
 
 def screened(
-    objective: Objective[Replay], values: Values, knobs: Sequence[Knob], rows: Rows, thorough: bool
+    objective: Misfit[Replay], values: Values, knobs: Sequence[Knob], rows: Rows, thorough: bool
 ) -> Screening:
     """Probe each knob on `rows`. With `thorough`, faults of actuators are simulated and not estimated."""
     replay = objective.replay

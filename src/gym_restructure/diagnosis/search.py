@@ -19,7 +19,7 @@ from gym_restructure.diagnosis.contest import (
 )
 from gym_restructure.diagnosis.effects import Flags
 from gym_restructure.diagnosis.findings import MAX_CHANGES
-from gym_restructure.diagnosis.fitting import Objective
+from gym_restructure.diagnosis.fitting import Misfit
 from gym_restructure.diagnosis.knobs import Knob, Values, without
 from gym_restructure.diagnosis.noise import AT_FLOOR, OUTLIER, SOME_ERROR, excess, noise_floor, sensor_noise
 from gym_restructure.diagnosis.nuisance import drawn_state, flag_with_nuisance
@@ -96,7 +96,7 @@ class Search:
         self.reward_spreads = self.floor.spreads[:, -1].copy()
         # What an unforeseen ending pays is explained with the ending.
         self.floor.spreads[replay.endings != replay.steps.terminated, -1] = np.inf
-        self.objective = Objective(replay, self.floor.spreads)
+        self.objective = Misfit(replay, self.floor.spreads)
         self.path.append(Stage(dict(values), errors))
 
     def restore(self) -> None:
@@ -231,7 +231,7 @@ class Search:
         changes = np.append(np.std(replay.steps.after - replay.steps.before, axis=0), 0)
         errors = np.median(np.abs(np.nan_to_num(self.path[-1].errors)), axis=0)
         worst = np.max(errors[changes > 0] / changes[changes > 0], initial=0)
-        lenient = Objective(replay, np.hypot(self.floor.spreads, _SHARED_ERROR * worst * changes))
+        lenient = Misfit(replay, np.hypot(self.floor.spreads, _SHARED_ERROR * worst * changes))
         telling = evenly(wrong if 3 <= len(wrong) < len(train) / 10 else train, _SCREENED_ROWS)
         second = Contest(lenient, self.values, self._knobs, self._describer).winner(telling, thorough=True)
         return second if left(second) < _WEAK * left(first) else first

@@ -13,11 +13,11 @@ import numpy as np
 from gym_restructure.core.episodes import Episode
 from gym_restructure.diagnosis.attributes import Floats
 from gym_restructure.diagnosis.findings import MAX_CHANGES, OUT_OF_TIME, Findings
-from gym_restructure.diagnosis.fitting import Objective
+from gym_restructure.diagnosis.fitting import Misfit
 from gym_restructure.diagnosis.interface import Actuators, Sensors, sensor_knobs
 from gym_restructure.diagnosis.knobs import Knob, Values, without
 from gym_restructure.diagnosis.simulator import OutOfTimeError, Simulator, as_action
-from gym_restructure.diagnosis.steps import Rows, Run, Steps
+from gym_restructure.diagnosis.steps import RealSteps, Rows, StepRange
 from gym_restructure.diagnosis.study import Study
 
 _METHOD = "whole episodes from their seeds"
@@ -33,12 +33,12 @@ _MOST_DIGITS = 7
 _TRACED_EPISODES, _TRACED_STEPS = 3, 20
 
 
-def seeded_runs(episodes: Sequence[Episode], most: int) -> list[Run]:
+def seeded_runs(episodes: Sequence[Episode], most: int) -> list[StepRange]:
     """The latest episodes that have a seed, up to `most` steps."""
-    runs: list[Run] = []
+    runs: list[StepRange] = []
     for episode in reversed(episodes):
         if episode.seed is not None and len(episode) and most > 0:
-            runs.append(Run(episode, 0, min(len(episode), most)))
+            runs.append(StepRange(episode, 0, min(len(episode), most)))
             most -= len(episode)
     return runs[::-1]
 
@@ -57,7 +57,7 @@ class SeededReplay:
 
     is_random = False
 
-    def __init__(self, simulator: Simulator, steps: Steps, played: dict[Any, Floats]) -> None:
+    def __init__(self, simulator: Simulator, steps: RealSteps, played: dict[Any, Floats]) -> None:
         self.simulator, self.steps = simulator, steps
         outputs = np.column_stack([steps.outputs, np.where(steps.may_be_timed_out, np.nan, steps.terminated)])
         self._steps = [np.array(rows) for _, rows in steps.each_run()]
@@ -163,7 +163,7 @@ class _Search:
     """
 
     def __init__(self, replay: SeededReplay) -> None:
-        self._replay, self.objective = replay, Objective(replay, replay.tolerances)
+        self._replay, self.objective = replay, Misfit(replay, replay.tolerances)
         self.values: dict[Knob, Any] = {}
         self.rivals: dict[Knob, dict[Knob, Any]] = {}
         self.rows: Rows = np.empty(0, dtype=np.int64)
@@ -273,7 +273,7 @@ class _Search:
         return values
 
 
-def diagnose_seeded(study: Study, steps: Steps, previous: Findings | None) -> Findings | None:
+def diagnose_seeded(study: Study, steps: RealSteps, previous: Findings | None) -> Findings | None:
     """Return what the seeds show, or None if the real env does not seem to obey them.
 
     Its `unexplained` is 0 if every step was reproduced, and else the share of the episodes that were not.

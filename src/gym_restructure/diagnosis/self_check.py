@@ -11,7 +11,7 @@ from gym_restructure.diagnosis.playback import Playback
 from gym_restructure.diagnosis.replay import Replay
 from gym_restructure.diagnosis.shooting import MAX_HIDDEN_NUMBERS, HiddenState
 from gym_restructure.diagnosis.simulator import Simulator
-from gym_restructure.diagnosis.steps import Steps, element_from, evenly, thinned
+from gym_restructure.diagnosis.steps import RealSteps, element_from, evenly, thinned
 
 _SEED = 1000
 _CONTACT_STEPS = 400
@@ -41,7 +41,9 @@ class SelfCheck:
     def __init__(self, simulator: Simulator) -> None:
         self._simulator = simulator
         unseeded = [replace(episode, seed=None) for episode in simulator.free]
-        steps = Steps(unseeded, simulator.observation_space, simulator.action_space, thinned(unseeded, 1000))
+        steps = RealSteps(
+            unseeded, simulator.observation_space, simulator.action_space, thinned(unseeded, 1000)
+        )
         self._replay = replay = Replay(simulator, steps, _SEED)
         errors = np.nan_to_num(replay.follow({}))
         draws = [replay.sample({}, replay.rows, draw)[:, :-1] for draw in range(replay.draws)]
@@ -54,7 +56,7 @@ class SelfCheck:
         self.sees_rewards = self._sees_rewards(steps)
         self.sees_endings = bool((replay.endings == steps.terminated).all())
 
-    def errors_in_contact(self, steps: Steps, noise: Floats) -> Floats:
+    def errors_in_contact(self, steps: RealSteps, noise: Floats) -> Floats:
         """Like `errors`, for Box2D bodies that touch things, whose errors are few but large.
 
         The old env plays the actions of `steps`, and is seen through sensors with this much `noise`.
@@ -69,13 +71,13 @@ class SelfCheck:
                 for each in episode.observations
             ]
             episodes.append(replace(episode, observations=readings, seed=None))
-        own = Steps(episodes, space, simulator.action_space, thinned(episodes, _CONTACT_STEPS))
+        own = RealSteps(episodes, space, simulator.action_space, thinned(episodes, _CONTACT_STEPS))
         errors = np.abs(np.nan_to_num(Replay(simulator, own, _SEED).follow({})))
         # The spread of a normal error with as long a tail, less the part that the noise itself explains.
         spreads = np.quantile(errors, 0.99, axis=0) / 2.58
         return np.sqrt(np.maximum(spreads**2 - 2 * np.append(noise, 0) ** 2, self.errors**2))
 
-    def _sees_rewards(self, steps: Steps) -> bool:
+    def _sees_rewards(self, steps: RealSteps) -> bool:
         """Step from each state, and from the one before it moved to the same observation."""
         simulator, differences = self._simulator, []
         simulator.tune({})

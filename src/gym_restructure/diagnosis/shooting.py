@@ -14,7 +14,7 @@ from gym_restructure.diagnosis.knobs import Knob, Values
 from gym_restructure.diagnosis.replay import Replay
 from gym_restructure.diagnosis.simulator import OutOfTimeError, Simulator, as_action
 from gym_restructure.diagnosis.state import Snapshot
-from gym_restructure.diagnosis.steps import Run, Steps
+from gym_restructure.diagnosis.steps import RealSteps, StepRange
 
 MAX_HIDDEN_NUMBERS = 16
 _STRETCH = 12
@@ -95,10 +95,10 @@ def rollout(simulator: Simulator, start: Snapshot, actions: Sequence[Any]) -> Fl
     return np.array([simulator.outputs(simulator.step_from(None, action))[:-1] for action in actions])
 
 
-def stretches(steps: Steps) -> list[Run]:
+def stretches(steps: RealSteps) -> list[StepRange]:
     """Short runs spread over the episodes. Those at a reset come first, as their states are best known."""
     runs = [
-        Run(episode, first, min(first + _STRETCH, len(episode)))
+        StepRange(episode, first, min(first + _STRETCH, len(episode)))
         for episode in steps.episodes[-4 * _STRETCHES :]
         for first in range(0, max(len(episode) - _STRETCH // 2, 1), _STRETCH)
     ]
@@ -126,7 +126,7 @@ class _Shooter:
         self.rows = [np.array(rows) for _, rows in replay.steps.each_run()]
         self._candidates = [self._likely_starts(run, rows[0]) for run, rows in replay.steps.each_run()]
 
-    def _likely_starts(self, run: Run, row: int) -> list[Snapshot]:
+    def _likely_starts(self, run: StepRange, row: int) -> list[Snapshot]:
         simulator, episode = self._simulator, run.episode
         outputs, snapshots = self._hidden.pool(run.first == 0)
         reward = episode.rewards[run.first - 1] if run.first and len(episode.rewards) else np.nan

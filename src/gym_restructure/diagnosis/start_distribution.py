@@ -13,7 +13,7 @@ from gym_restructure.diagnosis.findings import OUT_OF_TIME, Findings
 from gym_restructure.diagnosis.knobs import Knob, Values, without
 from gym_restructure.diagnosis.simulator import OutOfTimeError, Simulator
 from gym_restructure.diagnosis.starts import first_observations
-from gym_restructure.diagnosis.steps import Steps
+from gym_restructure.diagnosis.steps import RealSteps
 
 _RESETS, _PROBED_RESETS = 64, 4
 _FIRST_SEED = 10**6
@@ -97,7 +97,7 @@ class _Starts:
         return float(sum(side.var(ddof=1) / len(side) for side in sides) / (slopes @ slopes + 1e-12) ** 2)
 
 
-def compare_starts(simulator: Simulator, steps: Steps, findings: Findings) -> None:
+def compare_starts(simulator: Simulator, steps: RealSteps, findings: Findings) -> None:
     """Add what the first observations show to findings that could check little else."""
     real = first_observations(simulator, steps)
     if not len(real):

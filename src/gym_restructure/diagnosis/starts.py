@@ -9,7 +9,7 @@ from gym_restructure.diagnosis.attributes import Floats
 from gym_restructure.diagnosis.interface import OBSERVATION_DELAY, Sensors
 from gym_restructure.diagnosis.knobs import Values
 from gym_restructure.diagnosis.simulator import Simulator
-from gym_restructure.diagnosis.steps import Steps
+from gym_restructure.diagnosis.steps import RealSteps
 
 _RESETS = 150
 _MARGIN = 0.3
@@ -29,7 +29,7 @@ class MovedStart(NamedTuple):
         return self.after + self.stretch * (value - self.before)
 
 
-def first_observations(simulator: Simulator, steps: Steps) -> Floats:
+def first_observations(simulator: Simulator, steps: RealSteps) -> Floats:
     """Those at a reset. A piece of a log need not begin at one, unless it has a seed or follows an ending."""
     firsts = [
         simulator.vector(episode.observations[0])
@@ -39,7 +39,7 @@ def first_observations(simulator: Simulator, steps: Steps) -> Floats:
     return np.array(firsts)
 
 
-def moved_starts(simulator: Simulator, steps: Steps, values: Values, noise: Floats) -> list[MovedStart]:
+def moved_starts(simulator: Simulator, steps: RealSteps, values: Values, noise: Floats) -> list[MovedStart]:
     """Compare the first observations with those of the simulator under `values`."""
     firsts = first_observations(simulator, steps)
     everywhere = {knob: value for knob, value in values.items() if knob.condition is None}

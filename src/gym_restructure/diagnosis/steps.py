@@ -19,7 +19,7 @@ _HISTORY = 64
 """Actions before a run that are kept, since a delay or a lag remembers them."""
 
 
-class Run(NamedTuple):
+class StepRange(NamedTuple):
     """Steps `first` to `last`, exclusive, of an episode."""
 
     episode: Episode
@@ -27,7 +27,7 @@ class Run(NamedTuple):
     last: int
 
 
-class Steps:
+class RealSteps:
     """The transitions that a diagnosis rests on. Row t of each array is one transition.
 
     Attributes:
@@ -44,7 +44,7 @@ class Steps:
         episodes: Sequence[Episode],
         observation_space: Space[Any],
         action_space: Space[Any],
-        runs: list[Run],
+        runs: list[StepRange],
     ) -> None:
         self.episodes = [episode for episode in episodes if len(episode)]
         self.total = sum(map(len, self.episodes))
@@ -96,7 +96,7 @@ class Steps:
         lengths = [len(episode) for episode in self.episodes]
         return (self.times == max(lengths) - 1) & (lengths.count(max(lengths)) > 1)
 
-    def each_run(self) -> Iterator[tuple[Run, range]]:
+    def each_run(self) -> Iterator[tuple[StepRange, range]]:
         row = 0
         for run in self.runs:
             yield run, range(row, row := row + run.last - run.first)
@@ -109,13 +109,13 @@ class Steps:
         return episode.info if time == len(episode) - 1 else {}
 
 
-def thinned(episodes: Sequence[Episode], most: int) -> list[Run]:
+def thinned(episodes: Sequence[Episode], most: int) -> list[StepRange]:
     """All the episodes, or runs from them if they have more than `most` steps."""
     if sum(map(len, episodes)) <= most:
-        return [Run(episode, 0, len(episode)) for episode in episodes if len(episode)]
+        return [StepRange(episode, 0, len(episode)) for episode in episodes if len(episode)]
     # Counted back from each end, since the last steps of an episode are where it went wrong.
     runs = [
-        Run(episode, max(last - WINDOW, 0), last)
+        StepRange(episode, max(last - WINDOW, 0), last)
         for episode in episodes
         for last in range(len(episode), 0, -WINDOW)[::-1]
     ]

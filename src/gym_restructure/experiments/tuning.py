@@ -17,7 +17,7 @@ _TIME_TO_STAY = 2 ** ((CHECKPOINTS_TO_STAY - 1) / PER_DOUBLING)
 """A recovery is confirmed at this many times its steps."""
 
 
-class Trial(NamedTuple):
+class TuningTrial(NamedTuple):
     """A candidate's medians over the seeds: its steps to recover, and the highest score that lasted."""
 
     settings: dict[str, Any]
@@ -28,7 +28,7 @@ class Trial(NamedTuple):
 
 def tune(
     scenario: Scenario, method: Callable[..., object], candidates: Iterable[Mapping[str, Any]], seeds: int
-) -> list[Trial]:
+) -> list[TuningTrial]:
     """Try each candidate in turn, and return the trials, best first: by steps to recover, then by score.
 
     To save time, the budget is halved for as long as that still leaves room to beat the best so far.
@@ -48,7 +48,7 @@ def tune(
             recovery = record.recovery(record.stop_at)
             steps.append(math.inf if recovery is None else recovery.steps)
             scores.append(max(record.lasting_scores))
-        trials.append(Trial(dict(settings), budget, median(steps), median(scores)))
+        trials.append(TuningTrial(dict(settings), budget, median(steps), median(scores)))
         while budget // 2 > _TIME_TO_STAY * max(median(steps), FIRST_CHECKPOINT):
             budget //= 2
     return sorted(trials, key=lambda trial: (trial.steps, -trial.score))

@@ -22,7 +22,7 @@ from gym_restructure.prolog.terms import signature
 APPLIES = Struct("applies", (SITUATION,))
 
 
-class Condition(Protocol):
+class FixCondition(Protocol):
     def __call__(self, steps: Steps, old_actions: Any, /) -> NDArray[np.bool_]:
         """Say at which steps it holds. `old_actions` is None if the old policy has yet to be asked."""
 
@@ -88,7 +88,7 @@ def holds_where(rules: NumericClauses, columns: Values) -> Any:
 class When(Fix):
     """Applies `fix` where `condition` holds. Elsewhere the action is exactly the old policy's."""
 
-    condition: Condition
+    condition: FixCondition
     fix: Fix
 
     def apply(self, steps: Steps, memories: Memories, inner: Inner) -> tuple[Any, Memories]:

@@ -18,7 +18,7 @@ from gym_restructure.envs.swing.task import N_ACTIONS, bin_counts, discretise, h
 from gym_restructure.tabular import LSRule, QRule, TabularAgent
 from gym_restructure.tabular.columns import shared
 from gym_restructure.tabular.jit import compile_for
-from gym_restructure.tabular.table import Table
+from gym_restructure.tabular.table import TableArrays
 
 SET_STEPS = 1000
 SETS = 60
@@ -88,7 +88,7 @@ class _Lanes(NamedTuple):
 
 def _numba_sets(rule: QRule, seeds: Sequence[int], sets: int) -> Iterator[Played]:
     n = len(seeds)
-    table = shared(Table.dense(n * N_STATES, N_ACTIONS, rule.initial_value))
+    table = shared(TableArrays.dense(n * N_STATES, N_ACTIONS, rule.initial_value))
     lanes = _Lanes(
         pack_robot(Robot()),
         pack_bins(),
@@ -113,7 +113,7 @@ def _numba_sets(rule: QRule, seeds: Sequence[int], sets: int) -> Iterator[Played
 
 def _play_set(
     rule: QRule,
-    table: Table,
+    table: TableArrays,
     lanes: _Lanes,
     draws: Array,
     epsilon: float,

@@ -13,7 +13,7 @@ from gym_restructure.io.fingerprint import Fingerprint
 from gym_restructure.io.journal import Journal
 from gym_restructure.repairing.proposers import PROPOSERS
 from gym_restructure.repairing.session import RepairSession
-from gym_restructure.repairing.settings import Settings, Setup, check_simulator
+from gym_restructure.repairing.settings import SessionSettings, Setup, check_simulator
 
 
 def open_session(
@@ -46,7 +46,7 @@ def open_session(
     saved = data["settings"]
     if saved["proposers"] is not None:  # This release may lack one that it was begun with.
         saved = {**saved, "proposers": [name for name in saved["proposers"] if name in PROPOSERS]}
-    setup = Setup(Settings.among(saved), old_policy, describer, limits, success, env_before, scheduler)
+    setup = Setup(SessionSettings.among(saved), old_policy, describer, limits, success, env_before, scheduler)
     session = RepairSession._restored(setup, journal)
     session.steps  # noqa: B018  # Replays it now, so that any fault is named by `load`.
     return session

@@ -30,7 +30,7 @@ from gym_restructure.repairing.result import RepairResult
 from gym_restructure.repairing.settings import (
     LIMITS,
     Options,
-    Settings,
+    SessionSettings,
     Setup,
     check_options,
     check_simulator,
@@ -93,7 +93,7 @@ class RepairSession:
             reward_threshold = spec_threshold(env_before) if reward_threshold is None else reward_threshold
             if env_before.spec and max_episode_steps is None and (env_before.spec.max_episode_steps or 0) > 0:
                 max_episode_steps = env_before.spec.max_episode_steps
-        settings = Settings.among(
+        settings = SessionSettings.among(
             {
                 **options,
                 "budget": check_count("budget", budget, least=0 if episodes else 1),

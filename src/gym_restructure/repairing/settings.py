@@ -66,7 +66,7 @@ def check_options(options: Options) -> None:
 
 
 @dataclass
-class Settings:
+class SessionSettings:
     """The arguments that are plain values, and so are saved. Each needs a default, for older files."""
 
     budget: int
@@ -84,10 +84,10 @@ class Settings:
     proposers: Sequence[str] | None = None
 
     @classmethod
-    def among(cls, arguments: Mapping[str, Any]) -> "Settings":
+    def among(cls, arguments: Mapping[str, Any]) -> "SessionSettings":
         return cls(**{each.name: arguments[each.name] for each in fields(cls) if each.name in arguments})
 
-    def extended(self, limits: Mapping[str, Any]) -> "Settings":
+    def extended(self, limits: Mapping[str, Any]) -> "SessionSettings":
         if not self.budget:
             raise ValueError("A session on logs alone cannot go on: begin one with a budget and episodes=.")
         raised = replace(self, **limits)
@@ -116,7 +116,7 @@ class Settings:
 class Setup:
     """The settings, with the arguments that are code."""
 
-    settings: Settings
+    settings: SessionSettings
     old_policy: Any
     describer: Describer
     limits: Limits

@@ -12,10 +12,10 @@ from gym_restructure.core.spaces import check_count, is_batch, space_from_json, 
 from gym_restructure.io.archive import Archive, PathLike, open_archive, write_archive
 from gym_restructure.tabular import storage
 from gym_restructure.tabular.driver import Driver
-from gym_restructure.tabular.learner import Learner
+from gym_restructure.tabular.learner import LearningState
 from gym_restructure.tabular.profit_sharing import ProfitSharingRule
 from gym_restructure.tabular.rules import RULES, LearningRule, configured
-from gym_restructure.tabular.table import INITIAL, MISSING, ROWS, SCALE, Table
+from gym_restructure.tabular.table import INITIAL, MISSING, ROWS, SCALE, TableArrays
 
 KIND = "tabular agent"
 
@@ -48,7 +48,7 @@ class TabularAgent:
             raise TypeError(f"env is a {type(env).__name__}: expected a Gymnasium env or a pair of spaces.")
         spaces = env if isinstance(env, tuple) else (env.observation_space, env.action_space)
         self.observation_space, self.action_space = spaces
-        self.learner = Learner(rule, *spaces, np.random.default_rng(0))
+        self.learner = LearningState(rule, *spaces, np.random.default_rng(0))
         self.last_episodes = self.learner.take_statistics()
         """The episodes that the last call of `learn` finished."""
         self._driver = None if isinstance(env, tuple) else Driver(self.learner, env)
@@ -222,7 +222,7 @@ class TabularAgent:
             table, row, learner.epsilon, self._predict_rng.random()
         )
 
-    def _excerpt(self, observation: Any) -> Table:
+    def _excerpt(self, observation: Any) -> TableArrays:
         learner = self.learner
         return learner.table.excerpt(learner.find_row(learner.keys.of(observation)), learner.all_actions)
 

@@ -10,7 +10,7 @@ from gym_restructure.core.episodes import MAX_EPISODE_STEPS
 from gym_restructure.core.policies import mask_reader
 from gym_restructure.tabular.columns import forward
 from gym_restructure.tabular.jit import compile_for
-from gym_restructure.tabular.learner import EpisodeStatistics, Learner
+from gym_restructure.tabular.learner import EpisodeStatistics, LearningState
 from gym_restructure.tabular.loop import NO_ACTION, UNASKED, UNTRUSTED, GateTable, run_loop
 from gym_restructure.tabular.stack import NO_LIMIT, NotCompilable, WrapperStack, observation_from_key
 from gym_restructure.tabular.toy_text import ToyText
@@ -30,7 +30,7 @@ _demand: Counter[tuple[type, type]] = Counter()
 class Driver:
     """Feeds a learner from one env."""
 
-    def __init__(self, learner: Learner, env: gym.Env[Any, Any]) -> None:
+    def __init__(self, learner: LearningState, env: gym.Env[Any, Any]) -> None:
         self.learner = learner
         self.env = env
         self._toy_text = ToyText(env.unwrapped)

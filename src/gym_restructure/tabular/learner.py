@@ -14,7 +14,7 @@ from gym_restructure.tabular.columns import shared, unshared
 from gym_restructure.tabular.observations import Key, Keys
 from gym_restructure.tabular.routines import routines_for
 from gym_restructure.tabular.rules import LearningRule, configured
-from gym_restructure.tabular.table import MISSING, TERMINAL, Table
+from gym_restructure.tabular.table import MISSING, TERMINAL, TableArrays
 from gym_restructure.tabular.trace import LENGTH, ROW, Trace
 
 MAX_ACTIONS = 100_000
@@ -33,7 +33,7 @@ class EpisodeStatistics(NamedTuple):
         )
 
 
-class Learner:
+class LearningState:
     """Everything that learning changes. Each env that feeds it has a trace of its own."""
 
     def __init__(
@@ -53,7 +53,7 @@ class Learner:
         self.keys = Keys(observation_space)
         self.first_action = int(action_space.start)
         self.all_actions = range(int(action_space.n))
-        self.table = Table.empty(self.keys.width, len(self.all_actions), self.rule.initial_value)
+        self.table = TableArrays.empty(self.keys.width, len(self.all_actions), self.rule.initial_value)
         self.traces = [Trace.empty()]
         self.rng = rng
         self.n_steps = 0

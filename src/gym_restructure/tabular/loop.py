@@ -7,7 +7,7 @@ import numpy as np
 from gym_restructure.tabular.columns import Column
 from gym_restructure.tabular.learner import EpisodeStatistics
 from gym_restructure.tabular.rules import LearningRule, learn_step
-from gym_restructure.tabular.table import MISSING, TERMINAL, Table
+from gym_restructure.tabular.table import MISSING, TERMINAL, TableArrays
 from gym_restructure.tabular.trace import LENGTH, ROW, Trace
 
 # What `GateTable.trusted` holds where it does not hold the old policy's action.
@@ -49,7 +49,7 @@ class GateTable(NamedTuple):
     """Whether a row's legal actions are known to be the current ones."""
     legal: Column
 
-    def visit(self, table: Table, dynamics: Dynamics) -> int:
+    def visit(self, table: TableArrays, dynamics: Dynamics) -> int:
         """Return the current state's row, or `MISSING` if the gate has to be asked about it first."""
         row = table.find_row(dynamics.observation)
         if row >= 0 and self.checked[row]:
@@ -73,7 +73,7 @@ class GateTable(NamedTuple):
 
 def run_loop(
     rule: LearningRule,
-    table: Table,
+    table: TableArrays,
     trace: Trace,
     dynamics: Dynamics,
     gate_table: GateTable,

@@ -14,7 +14,7 @@ from gym_restructure.tabular.table import (
     MOST_LEGAL,
     SCALE,
     TERMINAL,
-    Table,
+    TableArrays,
 )
 from gym_restructure.tabular.trace import RECORDED, Trace
 
@@ -23,7 +23,7 @@ SMALLEST_WEIGHT = 1e-200
 """A floor that keeps the roulette fair in states that have had no credit for very long."""
 
 
-def forget(table: Table, fading: Column, forgetting: float) -> float:
+def forget(table: TableArrays, fading: Column, forgetting: float) -> float:
     """Multiply a whole column by `forgetting` (Kato and Matsuo), by raising its scale instead of sweeping.
 
     Now and then the scale has to be divided out. Return the divisor, which is otherwise 1.
@@ -59,23 +59,23 @@ class ProfitSharingRule(NamedTuple):
         """The roulette does all the exploring."""
         return 0.0
 
-    def choose(self, table: Table, row: int, epsilon: float, u: float) -> int:
+    def choose(self, table: TableArrays, row: int, epsilon: float, u: float) -> int:
         return table.action[roulette(table.value, table.first[row], table.stop[row], u)]
 
-    def preference(self, table: Table, row: int, entry: int) -> float:
+    def preference(self, table: TableArrays, row: int, entry: int) -> float:
         return table.value[entry] / table.scalars[SCALE]
 
-    def best(self, table: Table, row: int) -> int:
+    def best(self, table: TableArrays, row: int) -> int:
         return table.action[epsilon_greedy(table.value, table.first[row], table.stop[row], 0.0, 0.0)]
 
     def observe(
-        self, table: Table, trace: Trace, row: int, action: int, reward: float, next_row: int, own: bool
+        self, table: TableArrays, trace: Trace, row: int, action: int, reward: float, next_row: int, own: bool
     ) -> None:
         """Put the step on the path, unless a gate gave it to the old policy (Fig. 2)."""
         if own:
             trace.record(row, action, reward)
 
-    def end_episode(self, table: Table, trace: Trace) -> None:
+    def end_episode(self, table: TableArrays, trace: Trace) -> None:
         if trace.total_reward[0] <= 0.0 or trace.position[RECORDED] == 0:
             return
         if self.forgetting < 1.0:
@@ -115,7 +115,7 @@ class MeanProfitSharingRule(NamedTuple):
     def epsilon_in(self, episode: int) -> float:
         return self.epsilon
 
-    def choose(self, table: Table, row: int, epsilon: float, u: float) -> int:
+    def choose(self, table: TableArrays, row: int, epsilon: float, u: float) -> int:
         """Spin the roulette on the eighth powers of the weights: means lie much closer together than sums."""
         first, stop = table.first[row], table.stop[row]
         if u < epsilon:
@@ -128,14 +128,14 @@ class MeanProfitSharingRule(NamedTuple):
             table.scratch[entry - first] = share * share
         return table.action[first + roulette(table.scratch, 0, stop - first, (u - epsilon) / (1.0 - epsilon))]
 
-    def preference(self, table: Table, row: int, entry: int) -> float:
+    def preference(self, table: TableArrays, row: int, entry: int) -> float:
         return table.value[entry]
 
-    def best(self, table: Table, row: int) -> int:
+    def best(self, table: TableArrays, row: int) -> int:
         return table.action[epsilon_greedy(table.value, table.first[row], table.stop[row], 0.0, 0.0)]
 
     def observe(
-        self, table: Table, trace: Trace, row: int, action: int, reward: float, next_row: int, own: bool
+        self, table: TableArrays, trace: Trace, row: int, action: int, reward: float, next_row: int, own: bool
     ) -> None:
         if reward > table.scalars[BEST_REWARD]:
             table.scalars[BEST_REWARD] = reward
@@ -145,7 +145,7 @@ class MeanProfitSharingRule(NamedTuple):
             reward = 1.0
         trace.record(row if own else MISSING, action, reward)
 
-    def end_episode(self, table: Table, trace: Trace) -> None:
+    def end_episode(self, table: TableArrays, trace: Trace) -> None:
         if self.forgetting < 1.0:
             forget(table, table.visits, self.forgetting)
         # For now, a row's first `extra` holds the most reward that followed a later visit to its state.
@@ -163,7 +163,7 @@ class MeanProfitSharingRule(NamedTuple):
                     table.extra[table.first[row]] = reward_to_come
                 self.average(table, table.find(row, trace.actions[step]), 0.0 if is_detour else credit)
 
-    def average(self, table: Table, entry: int, credit: float) -> None:
+    def average(self, table: TableArrays, entry: int, credit: float) -> None:
         if entry != MISSING:
             table.visits[entry] += table.scalars[SCALE]
             rate = decayed(table.visits[entry] / table.scalars[SCALE], self.rate_decay)

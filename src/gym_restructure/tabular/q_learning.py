@@ -4,7 +4,7 @@ from math import sqrt
 from typing import NamedTuple
 
 from gym_restructure.tabular.selection import epsilon_greedy
-from gym_restructure.tabular.table import MISSING, Table
+from gym_restructure.tabular.table import MISSING, TableArrays
 from gym_restructure.tabular.trace import Trace
 
 
@@ -51,34 +51,34 @@ class QRule(NamedTuple):
         rate = self.learning_rate * decayed(visits, self.rate_decay)
         return rate if rate > self.min_learning_rate else self.min_learning_rate
 
-    def choose(self, table: Table, row: int, epsilon: float, u: float) -> int:
+    def choose(self, table: TableArrays, row: int, epsilon: float, u: float) -> int:
         return table.action[epsilon_greedy(table.value, table.first[row], table.stop[row], epsilon, u)]
 
-    def best(self, table: Table, row: int) -> int:
+    def best(self, table: TableArrays, row: int) -> int:
         return self.choose(table, row, 0.0, 0.0)
 
-    def preference(self, table: Table, row: int, entry: int) -> float:
+    def preference(self, table: TableArrays, row: int, entry: int) -> float:
         """Return the number by which actions are ranked."""
         return table.value[entry]
 
-    def update(self, table: Table, row: int, action: int, reward: float, next_row: int) -> None:
+    def update(self, table: TableArrays, row: int, action: int, reward: float, next_row: int) -> None:
         entry = table.find(row, action)
         if entry != MISSING:
             self.back_up(table, entry, reward, next_row)
 
-    def back_up(self, table: Table, entry: int, reward: float, next_row: int) -> None:
+    def back_up(self, table: TableArrays, entry: int, reward: float, next_row: int) -> None:
         """Q(s, a) += rate * (r + gamma * max Q(s', .) - Q(s, a))"""
         visits = table.visits[entry] = table.visits[entry] + 1.0
         error = reward + self.gamma * table.greatest(next_row) - table.value[entry]
         table.value[entry] += self.rate_at(visits) * error
 
     def observe(
-        self, table: Table, trace: Trace, row: int, action: int, reward: float, next_row: int, own: bool
+        self, table: TableArrays, trace: Trace, row: int, action: int, reward: float, next_row: int, own: bool
     ) -> None:
         """Learn from a step, whoever chose it: Q-learning is off-policy."""
         self.update(table, row, action, reward, next_row)
 
-    def end_episode(self, table: Table, trace: Trace) -> None:
+    def end_episode(self, table: TableArrays, trace: Trace) -> None:
         """Nothing is left to learn."""
 
 
@@ -97,7 +97,7 @@ class LSRule(QRule):
 
     __slots__ = ()
 
-    def rank(self, table: Table, row: int) -> None:
+    def rank(self, table: TableArrays, row: int) -> None:
         """Write the LS values of the legal actions to `table.scratch`."""
         first, stop, visits, extra = table.first[row], table.stop[row], table.visits, table.extra
         all_greedy = all_visits = 0.0
@@ -112,17 +112,17 @@ class LSRule(QRule):
                 greedy, other, all_greedy - greedy, all_other - other
             )
 
-    def choose(self, table: Table, row: int, epsilon: float, u: float) -> int:
+    def choose(self, table: TableArrays, row: int, epsilon: float, u: float) -> int:
         if u >= epsilon:
             self.rank(table, row)
         place = epsilon_greedy(table.scratch, 0, table.stop[row] - table.first[row], epsilon, u)
         return table.action[table.first[row] + place]
 
-    def preference(self, table: Table, row: int, entry: int) -> float:
+    def preference(self, table: TableArrays, row: int, entry: int) -> float:
         self.rank(table, row)
         return table.scratch[entry - table.first[row]]
 
-    def update(self, table: Table, row: int, action: int, reward: float, next_row: int) -> None:
+    def update(self, table: TableArrays, row: int, action: int, reward: float, next_row: int) -> None:
         entry = table.find(row, action)
         if entry != MISSING:
             table.extra[entry] += table.value[entry] >= table.greatest(row)

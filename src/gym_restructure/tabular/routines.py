@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from gym_restructure.tabular.jit import compile_exactly
 from gym_restructure.tabular.rules import LearningRule, configured, learn_step
-from gym_restructure.tabular.table import Table
+from gym_restructure.tabular.table import TableArrays
 from gym_restructure.tabular.trace import Trace
 
 WORTH_COMPILING = 200_000
@@ -20,9 +20,9 @@ _demand: Counter[type] = Counter()
 class Routines(NamedTuple):
     """Functions whose first argument is the rule."""
 
-    choose: Callable[[LearningRule, Table, int, float, float], int]
-    learn_step: Callable[[LearningRule, Table, Trace, int, float, int, bool], None]
-    end_episode: Callable[[LearningRule, Table, Trace], None]
+    choose: Callable[[LearningRule, TableArrays, int, float, float], int]
+    learn_step: Callable[[LearningRule, TableArrays, Trace, int, float, int, bool], None]
+    end_episode: Callable[[LearningRule, TableArrays, Trace], None]
 
 
 def routines_for(rule: LearningRule, steps: int) -> Routines:
@@ -39,7 +39,7 @@ def _plain(kind: Any) -> Routines:
 
 @cache
 def _compiled(kind: Any) -> Routines:
-    plain, rule, table, trace = _plain(kind), configured(kind()), Table.empty(1, 1, 0.0), Trace.empty()
+    plain, rule, table, trace = _plain(kind), configured(kind()), TableArrays.empty(1, 1, 0.0), Trace.empty()
     return Routines(
         compile_exactly(plain.choose, rule, table, 0, 0.0, 0.0),
         compile_exactly(plain.learn_step, rule, table, trace, 0, 0.0, 0, True),

@@ -8,7 +8,7 @@ from typing import Any, get_args
 from gym_restructure.core.spaces import check_count
 from gym_restructure.tabular.profit_sharing import MeanProfitSharingRule, ProfitSharingRule
 from gym_restructure.tabular.q_learning import LSRule, QRule
-from gym_restructure.tabular.table import Table
+from gym_restructure.tabular.table import TableArrays
 from gym_restructure.tabular.trace import LENGTH, ROW, Trace
 
 LearningRule = QRule | LSRule | ProfitSharingRule | MeanProfitSharingRule
@@ -52,7 +52,7 @@ def configured(rule: LearningRule, **settings: Any) -> LearningRule:
 
 
 def learn_step(
-    rule: LearningRule, table: Table, trace: Trace, action: int, reward: float, next_row: int, own: bool
+    rule: LearningRule, table: TableArrays, trace: Trace, action: int, reward: float, next_row: int, own: bool
 ) -> None:
     """Learn from the step that led from the trace's row to `next_row`, and move on."""
     position = trace.position

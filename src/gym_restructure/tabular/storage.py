@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from gym_restructure.core.spaces import check_count
 from gym_restructure.tabular.columns import column, shared
-from gym_restructure.tabular.learner import Learner
+from gym_restructure.tabular.learner import LearningState
 from gym_restructure.tabular.table import (
     ENTRY_COLUMNS,
     MISSING,
@@ -25,7 +25,7 @@ Arrays = Mapping[str, NDArray[Any]]
 _COUNTERS = ("n_steps", "n_episodes", "schedule_start")
 
 
-def dump(learner: Learner) -> tuple[dict[str, Any], dict[str, NDArray[Any]]]:
+def dump(learner: LearningState) -> tuple[dict[str, Any], dict[str, NDArray[Any]]]:
     table = learner.table.trimmed()
     n_rows = table.sizes[ROWS]
     arrays = {"keys": table.keys[: n_rows * table.width], "scalars": table.scalars}
@@ -44,7 +44,7 @@ def dump(learner: Learner) -> tuple[dict[str, Any], dict[str, NDArray[Any]]]:
     return data, {name: values.copy() for name, values in arrays.items()}
 
 
-def restore(learner: Learner, data: Mapping[str, Any], arrays: Arrays) -> None:
+def restore(learner: LearningState, data: Mapping[str, Any], arrays: Arrays) -> None:
     """Fill a new learner with what `dump` gave."""
     n_rows, n_entries, n_actions = len(arrays["first"]), len(arrays["value"]), learner.table.n_actions
     table = learner.table._replace(

@@ -13,7 +13,7 @@ MISSING = -1
 TERMINAL = -2
 """The row that follows the last step of an episode that terminated."""
 
-# Places in `Table.sizes` and in `Table.scalars`.
+# Places in `TableArrays.sizes` and in `TableArrays.scalars`.
 ROWS, ENTRIES, MOST_LEGAL = range(3)
 INITIAL, SCALE, BEST_REWARD = range(3)
 LOWEST = -1e300
@@ -41,7 +41,7 @@ def home_slot(stamp: Any, capacity: int) -> Any:
     return (stamp >> 32) * capacity >> 30
 
 
-class Table(NamedTuple):
+class TableArrays(NamedTuple):
     """One row for each state, and one entry for each of its actions.
 
     A row's entries lie from `first` to `end`. Those before `stop` were legal at the last visit, and are in
@@ -162,7 +162,7 @@ class Table(NamedTuple):
     # The methods below allocate, so they are for Python only.
 
     @classmethod
-    def empty(cls, width: int, n_actions: int, initial_value: float) -> "Table":
+    def empty(cls, width: int, n_actions: int, initial_value: float) -> "TableArrays":
         """Return a table with room for one row."""
         return cls(
             width,
@@ -177,7 +177,7 @@ class Table(NamedTuple):
         )
 
     @classmethod
-    def dense(cls, n_states: int, n_actions: int, initial_value: float) -> "Table":
+    def dense(cls, n_states: int, n_actions: int, initial_value: float) -> "TableArrays":
         """Return a table whose row s is state s, with every action legal."""
         table = cls.empty(1, n_actions, initial_value)
         for state in range(n_states):
@@ -188,7 +188,7 @@ class Table(NamedTuple):
     def key_of(self, row: int) -> tuple[int, ...]:
         return tuple(self.keys[row * self.width : (row + 1) * self.width])
 
-    def with_room(self) -> "Table":
+    def with_room(self) -> "TableArrays":
         """Return this table, or a larger one that takes its place."""
         table, n_rows, n_entries = self, self.sizes[ROWS], self.sizes[ENTRIES] + self.n_actions
         if n_entries > len(self.value):
@@ -204,14 +204,14 @@ class Table(NamedTuple):
             )
         return table
 
-    def trimmed(self) -> "Table":
+    def trimmed(self) -> "TableArrays":
         """Return the table without its spare entries, as NumPy arrays that share its memory."""
-        table: Table = shared(self)
+        table: TableArrays = shared(self)
         return table._replace(**{name: getattr(table, name)[: self.sizes[ENTRIES]] for name in ENTRY_COLUMNS})
 
-    def excerpt(self, row: int, legal: Sequence[int]) -> "Table":
+    def excerpt(self, row: int, legal: Sequence[int]) -> "TableArrays":
         """Return a table of this one row, which may be `MISSING`, as it would be with other legal actions."""
-        table = Table.empty(0, self.n_actions, self.scalars[INITIAL])
+        table = TableArrays.empty(0, self.n_actions, self.scalars[INITIAL])
         table.add_row((), legal, len(legal))
         for place, action in enumerate(legal if row != MISSING else ()):
             entry = self.find(row, action)

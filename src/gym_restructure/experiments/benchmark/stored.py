@@ -7,7 +7,7 @@ from typing import Any
 
 from gym_restructure.experiments.records import RunRecord
 from gym_restructure.experiments.scenario import Scenario
-from gym_restructure.experiments.tuning import Trial
+from gym_restructure.experiments.tuning import TuningTrial
 from gym_restructure.reports.tables import write_text
 from gym_restructure.reports.versions import versions
 
@@ -39,9 +39,11 @@ class StoredBaselines:
             self._lines |= {_key(line): line for line in lines if line["setup"] == self._setup}
 
     @property
-    def trials(self) -> list[Trial]:
+    def trials(self) -> list[TuningTrial]:
         """The tuning of `finetune`, best first."""
-        return [Trial(**_restored(trial)) for trial in self._lines.get(("tuning", 0), {}).get("trials", ())]
+        return [
+            TuningTrial(**_restored(trial)) for trial in self._lines.get(("tuning", 0), {}).get("trials", ())
+        ]
 
     def runs(self, method: str, settings: dict[str, Any]) -> list[RunRecord]:
         """The method's runs under these settings."""
@@ -51,7 +53,7 @@ class StoredBaselines:
             if name == method and line["settings"] == settings
         ]
 
-    def add_trials(self, trials: list[Trial]) -> None:
+    def add_trials(self, trials: list[TuningTrial]) -> None:
         self._add({"trials": _shortened([trial._asdict() for trial in trials])})
 
     def add_run(self, run: RunRecord, settings: dict[str, Any]) -> None:

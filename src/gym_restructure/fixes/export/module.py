@@ -93,7 +93,8 @@ class _Module(Target):
                 0, f"old_policy = {self._code(runtime.unrepaired, Code('old_policy'), len(layers) - 1)}"
             )
         setup += [
-            f"self.{name} = {self._code(runtime.Player, Code(of))}" for name, of in self._players.items()
+            f"self.{name} = {self._code(runtime.GreedyPlayer, Code(of))}"
+            for name, of in self._players.items()
         ]
         # Whoever made the fix with features will pass them, even if it reads none.
         has_features = any(layer.describer.features is not None for layer in layers)

@@ -16,7 +16,7 @@ Facts = dict[Any, Any]
 ANY = object()
 
 
-class Player:
+class GreedyPlayer:
     """Plays a policy greedily: anything with SB3's `predict`, or a function of the observation."""
 
     def __init__(self, policy: Any) -> None:

@@ -22,7 +22,7 @@ class End(IntEnum):
     FATAL = 2
 
 
-class Dynamics:
+class LearnedDynamics:
     def __init__(self, log: Log, reached_goal: Callable[[Trial], bool]) -> None:
         self._actions = log.actions
         trajectories = [

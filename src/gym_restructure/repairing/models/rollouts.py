@@ -12,7 +12,7 @@ from gym_restructure.core.episodes import Episode
 from gym_restructure.repairing import constants
 from gym_restructure.repairing.blame import blame
 from gym_restructure.repairing.log import Log, Trial
-from gym_restructure.repairing.models.dynamics import Dynamics, End
+from gym_restructure.repairing.models.dynamics import End, LearnedDynamics
 from gym_restructure.repairing.models.rule_batch import RuleBatch
 from gym_restructure.repairing.models.surrogate import Surrogate, on_simulated_states
 from gym_restructure.repairing.models.threshold_rules import Columns, Floats, RuleList
@@ -105,7 +105,7 @@ class Simulation:
         self._can_judge = not log.objective.is_success or (
             log.objective.has_own_test and all(self._judges_without_info(trial) for trial in judged)
         )
-        self.dynamics = Dynamics(log, self._reached_goal)
+        self.dynamics = LearnedDynamics(log, self._reached_goal)
 
     def _take_stock(self) -> None:
         log, judged = self.log, self.log.judged

@@ -9,7 +9,7 @@ from gym_restructure.repairing.log import Log
 from gym_restructure.repairing.proposers.conditioning import put_under_a_condition
 from gym_restructure.repairing.proposers.heats import Heats
 from gym_restructure.repairing.proposers.moves import Corrections, Move, families
-from gym_restructure.repairing.proposers.tuning import Tuner
+from gym_restructure.repairing.proposers.tuning import CorrectionTuner
 from gym_restructure.repairing.protocol import Proposal, Proposer, Quote, Task
 
 
@@ -43,7 +43,7 @@ class _Search:
 
     def tune(self, patience: int) -> Task[None]:
         heats = self._heats(patience)
-        tuner = Tuner(self._log, self._base, heats.trials, heats.horizon(0))
+        tuner = CorrectionTuner(self._log, self._base, heats.trials, heats.horizon(0))
         self._base = yield from tuner.run(2 * patience)
 
     def try_family(self, moves: list[Move], patience: int) -> Task[Move | None]:

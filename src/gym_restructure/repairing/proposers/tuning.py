@@ -18,7 +18,7 @@ from gym_restructure.repairing.protocol import Play, Proposal, Task, play
 Floats = NDArray[np.float64]
 
 
-class Tuner:
+class CorrectionTuner:
     """A point holds the amount of each move, on top of `base`.
 
     Args:
