@@ -21,6 +21,7 @@ from repair_worlds import (
 
 import gym_restructure as gr
 from gym_restructure.episodes import Runner
+from gym_restructure.experiments.benchmark.changes import DelayActions
 from gym_restructure.policies import Actor
 from gym_restructure.repairing.models.gaussian_process import GaussianProcess
 
@@ -356,3 +357,12 @@ def test_the_search_goes_on_if_every_whole_episode_of_a_fix_is_refused():
             session.tell(Runner(env).play(actor, request.seed, max_steps=request.max_steps))
     assert refused
     assert (session.steps, session.result().explanations) == (9000, [])
+
+
+@pytest.mark.parametrize("delay", [0, 2])
+def test_a_delay_is_noticed_in_the_steps_of_other_searches(delay):
+    env = Unseeded(DelayActions(Cart(), delay))
+    result = repair_with(["a predictor", *CORRECTIONS], centring, env, 2000, target=-1)
+    assert (result.policy.fix.delay if result.found_by == "a predictor" else 0) == delay
+    # The steps before the first action arrives are lost whatever is done.
+    assert mean_return(result.policy, env) > mean_return(centring, Cart()) - 1.1 * delay - 0.3

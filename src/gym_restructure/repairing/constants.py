@@ -59,6 +59,10 @@ TERM_COST, WORTH_PROPOSING, OPTIMISM = 0.05, 0.3, 0.6
 """In standard deviations of the merits seen."""
 NEIGHBOURS, MOST_TUNING_EPISODES, EPISODES_A_START, PAST_THE_BEST = 60, 200, 4, 2.5
 
+# A predictor from real steps.
+LONGEST_DELAY, FRUITLESS_PREDICTORS, PRICE_WITH_A_CLUE = 6, 6, 0.25
+STEPS_A_UNIT, MOST_UNITS = 15, 600
+
 # The shield.
 SHIELD_EPISODES, SHIELD_EXPLORATION, MOST_SHIELD_STEPS = 30, 0.25, 20_000
 """The fewest episodes between fits, the share of random actions in half of them, and the steps fitted."""

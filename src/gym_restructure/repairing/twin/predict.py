@@ -5,12 +5,11 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from gym_restructure.fixes import NO_FIX, Fix, Predictor, chain
-from gym_restructure.fixes.predictor import Layer
+from gym_restructure.fixes import NO_FIX, Fix, chain
 from gym_restructure.repairing import constants
+from gym_restructure.repairing.models.prediction import as_predictor, look_ahead_pairs, scale_of
 from gym_restructure.repairing.models.transient import TransientFix
 from gym_restructure.repairing.twin.trials import TwinTrials
 
@@ -29,7 +28,7 @@ def learn_predictors(trials: TwinTrials, before: TwinTrials, delay: int, around:
 
     log = trials.log
     inputs, targets = _collect(before, NO_FIX, NO_FIX, delay, is_late=False)
-    scales = [(part.mean(axis=0), np.maximum(part.std(axis=0), 1e-6)) for part in (inputs, targets)]
+    scales = [scale_of(inputs), scale_of(targets)]
 
     def standardised() -> list[NDArray[np.float32]]:
         return [
@@ -39,7 +38,7 @@ def learn_predictors(trials: TwinTrials, before: TwinTrials, delay: int, around:
 
     linear = Ridge().fit(*standardised())
     weights = np.reshape(linear.coef_, (targets.shape[1], -1)).T
-    yield chain(_predictor(delay, [(weights, np.atleast_1d(linear.intercept_))], scales), around)
+    yield chain(as_predictor(delay, [(weights, np.atleast_1d(linear.intercept_))], scales), around)
     network = MLPRegressor(
         hidden_layer_sizes=constants.PREDICTOR_LAYERS, batch_size=128, random_state=log.fresh_seed()
     )
@@ -54,20 +53,10 @@ def learn_predictors(trials: TwinTrials, before: TwinTrials, delay: int, around:
                 network.fit(samples, wanted if wanted.shape[1] > 1 else wanted[:, 0])
             except UserWarning:
                 raise KeyboardInterrupt from None
-        predictor = _predictor(delay, list(zip(network.coefs_, network.intercepts_, strict=True)), scales)
+        predictor = as_predictor(delay, list(zip(network.coefs_, network.intercepts_, strict=True)), scales)
         yield chain(predictor, around)
         more = _collect(trials, predictor, around, delay, is_late=True)
         inputs, targets = (np.vstack(pair) for pair in zip((inputs, targets), more, strict=True))
-
-
-def _predictor(delay: int, layers: list[Layer], scales: list[tuple[Floats, Floats]]) -> Predictor:
-    """Fold the standardisation into the first layer and the last."""
-    (mean, spread), (target_mean, target_spread) = scales
-    weights, biases = layers[0]
-    layers[0] = weights / spread[:, None], biases - (mean / spread) @ weights
-    weights, biases = layers[-1]
-    layers[-1] = weights * target_spread, biases * target_spread + target_mean
-    return Predictor(delay, tuple(layers))
 
 
 class _Recorder(TransientFix):
@@ -91,21 +80,19 @@ class _Recorder(TransientFix):
 
 
 def _collect(trials: TwinTrials, inner: Fix, around: Fix, delay: int, is_late: bool) -> tuple[Floats, Floats]:
-    """Return the predictor's inputs and targets. Where actions are late, the last ones are under way."""
-    inputs, targets, rng = [], [], trials.log.rng
+    """Return the predictor's inputs and targets."""
+    pairs, rng = [], trials.log.rng
     until = trials.log.free_steps + constants.PREDICTOR_STEPS
     while trials.log.free_steps < until:
         recorder = _Recorder(rng, 0.0 if is_late else rng.uniform(0, constants.PREDICTOR_NOISE))
         trials.episode(chain(inner, recorder, around), constants.PREDICTOR_STEPS // 20)
         rows, actions = np.array(recorder.rows), np.array(recorder.actions)
-        if (count := len(rows) - delay) > 0:
-            actions = np.vstack([np.zeros((delay * is_late, actions.shape[1])), actions])
-            pending = sliding_window_view(actions.ravel(), delay * actions.shape[1])[:: actions.shape[1]]
-            inputs.append(np.hstack([rows[:count], pending[:count]]))
-            targets.append(rows[delay:] - rows[:count])
-    if not inputs:
+        if len(rows) > delay:
+            pairs.append(look_ahead_pairs(rows, actions, delay, is_late))
+    if not pairs:
         raise TooShortError
-    return np.vstack(inputs), np.vstack(targets)
+    inputs, targets = map(np.vstack, zip(*pairs, strict=True))
+    return inputs, targets
 
 
 class TooShortError(Exception):
