@@ -192,6 +192,7 @@ SEARCH_SHARES = (0.025, 0.4)
 """Of those, the share for the search that needs no simulator: where a residual is to follow, and if not."""
 VALIDATION_STEPS, VALIDATION_EPISODES = 4000, ((4, 32), (32, 128))
 """What a fix is scored on in the twin: so many steps, within so many episodes of return, or of success."""
+SLOW_VALIDATION_STEPS = 600
 LONGEST_FREE_EPISODE = 10_000
 STEPS_BEFORE_WORKERS, STEPS_WORTH_SENDING = 60_000, 2000
 DEAD_GAIN = 0.05

@@ -55,7 +55,8 @@ class Ladder:
         self._seconds_to_keep = constants.RESERVE * log.seconds_left if log.seconds_left < np.inf else 0.0
         self._trials = TwinTrials(log, partial(deepcopy, diagnosis.twin(randomize=True, noise=True)))
         limits = constants.VALIDATION_EPISODES[log.objective.is_success]
-        steps = constants.VALIDATION_STEPS * constants.QUICK_STEP_SECONDS / log.free_step_seconds
+        is_slow = log.free_step_seconds > constants.QUICK_STEP_SECONDS
+        steps = constants.SLOW_VALIDATION_STEPS if is_slow else constants.VALIDATION_STEPS
         count = int(np.clip(steps // before.usual_length, *limits))
         self._seeds = [log.fresh_seed() for _ in range(3 * count)]
         self._scores: dict[Fix, list[float]] = {}
