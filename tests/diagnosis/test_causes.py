@@ -209,3 +209,13 @@ def test_box2d():
     assert named(diagnosed(real, simulator, steps=60, policy=at_random(real))) == {
         "gravity": approx(-5, rel=0.02)
     }
+
+
+def test_one_knob_that_nearly_stands_in_for_two_gives_way_to_them():
+    env = gym.make("CartPole-v1")
+    env.unwrapped.length, env.unwrapped.polemass_length = 2.0, 0.2
+    diagnosis = gr.diagnose(
+        lambda obs: int(obs[2] + obs[3] > 0), env, env_before=gym.make("CartPole-v1"), budget=60
+    )
+    found = {change.name: change.after for change in diagnosis.changes}
+    assert found == pytest.approx({"length": 2.0, "polemass_length": 0.2}, rel=0.01)

@@ -35,7 +35,13 @@ def diagnose_measured(
         search.adopt({})
     chance: list[Callable[[], None]] = [search.add_nuisance, search.add_chance]
     stages = chance * any(knob.adds_chance for knob in earlier)
-    stages += [search.grow, search.settle, *chance, partial(match_endings, search, check)]
+    stages += [
+        search.grow,
+        search.grow_otherwise,
+        search.settle,
+        *chance,
+        partial(match_endings, search, check),
+    ]
     for stage in stages:
         try:
             stage()

@@ -175,6 +175,24 @@ class Search:
             is_weak = self.excess(self.path[-1]) > _WEAK * self.excess(self.path[-2])
             weak = (weak + 1) * (is_weak and not self.is_consistent(winner.knob))
 
+    def grow_otherwise(self) -> None:
+        """If error is left that no contact excuses, start again without the first change.
+
+        That one may only have stood in for two, and then no further knob can make up the difference.
+        """
+        if len(self.path) < 2 or self.is_at_floor or self.replay.touching.any() or self.replay.nuisance:
+            return
+        path, knobs, left = list(self.path), self._knobs, self.excess(self.path[-1])
+        self._knobs = [knob for knob in knobs if knob not in path[1].values]
+        try:
+            self._go_back_to(0)
+            self.grow()
+        finally:
+            self._knobs = knobs
+            if not (self.is_at_floor and self.excess(self.path[-1]) <= left):
+                self.path = path
+                self.restore()
+
     def is_consistent(self, knob: Knob) -> bool:
         """Whether most steps, each taken alone, call for about the knob's fitted effect.
 

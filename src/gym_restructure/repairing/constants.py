@@ -188,8 +188,8 @@ NEAR_ENOUGH = 0.05
 TWIN_LEVEL = 0.985
 CLIMB_SHARES = (0.15, 0.85)
 """The share of the free steps left that one climb may take: in a doubtful twin, and in a trusted one."""
-SEARCH_SHARES = (0.025, 0.4)
-"""Of those, the share for the search that needs no simulator: where a residual is to follow, and if not."""
+SEARCH_SHARES = (0.025, 0.4, 0.85)
+"""Of those, the share for the search that needs no simulator: before a residual, else, and in a slow twin."""
 VALIDATION_STEPS, VALIDATION_EPISODES = 4000, ((4, 32), (32, 128))
 """What a fix is scored on in the twin: so many steps, within so many episodes of return, or of success."""
 SLOW_VALIDATION_STEPS = 600

@@ -55,8 +55,8 @@ class Ladder:
         self._seconds_to_keep = constants.RESERVE * log.seconds_left if log.seconds_left < np.inf else 0.0
         self._trials = TwinTrials(log, partial(deepcopy, diagnosis.twin(randomize=True, noise=True)))
         limits = constants.VALIDATION_EPISODES[log.objective.is_success]
-        is_slow = log.free_step_seconds > constants.QUICK_STEP_SECONDS
-        steps = constants.SLOW_VALIDATION_STEPS if is_slow else constants.VALIDATION_STEPS
+        self._is_slow = log.free_step_seconds > constants.QUICK_STEP_SECONDS
+        steps = constants.SLOW_VALIDATION_STEPS if self._is_slow else constants.VALIDATION_STEPS
         count = int(np.clip(steps // before.usual_length, *limits))
         self._seeds = [log.fresh_seed() for _ in range(3 * count)]
         self._scores: dict[Fix, list[float]] = {}
@@ -156,7 +156,7 @@ class Ladder:
         """Run the search that needs no simulator, with the twin for its env."""
         log = self._log
         is_only_hope = log.objective.is_success or not self._can_learn_a_residual
-        steps = (self._until - log.free_steps) * constants.SEARCH_SHARES[is_only_hope]
+        steps = (self._until - log.free_steps) * constants.SEARCH_SHARES[is_only_hope * (1 + self._is_slow)]
         policy = self._trials.policy(base) if base else self._trials.old_policy
         session = self._new_session(policy, max(int(steps), 1), self._aim)
         drive(session, Runner(self._trials.env))

@@ -160,7 +160,8 @@ class TwinProposer:
                 fit = self._refit()
                 seen = sum(map(len, log.episodes))
                 # Trying a fix brings more steps too, so a first cause is enough to go on.
-                has_cause = fit.has_changes and (fit.trusted or log.states_recur)
+                is_firm = fit.trusted and seen >= constants.DIAGNOSIS_STEPS / 2
+                has_cause = fit.has_changes and (is_firm or log.states_recur)
                 if has_cause or not fit.wants or seen >= min(constants.MOST_DIAGNOSIS_STEPS, log.budget // 2):
                     return fit
                 if fit.wants == "exploration":
