@@ -163,7 +163,7 @@ class Race:
                 candidate = bidder.reply = self.verifier.enter(message, bidder.name)
                 if bidder.name != TWIN and self._is_vetoed(bidder, message.fix):
                     self.verifier.refuse(candidate)
-                elif not (candidate.is_refused and candidate.fix):
+                else:
                     yield from self._challenge(candidate)
             case _:
                 plays = [each for each in message if not self._is_vetoed(bidder, each.fix)]
