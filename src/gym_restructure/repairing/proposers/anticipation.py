@@ -22,7 +22,8 @@ def anticipate(log: Log) -> Proposer:
         if log.steps > constants.MAX_TRANSITIONS:
             return
         yield from idle_until_steps(log, constants.REFIT_GROWTH * log.steps)
-    yield Quote(0, constants.PRICE_WITH_A_CLUE)
+    # A rhythm can pass for a delay, so what costs less than one whole episode goes first.
+    yield Quote(log.usual_length / constants.PRICE_WITH_A_CLUE, constants.PRICE_WITH_A_CLUE)
     record, fruitless = -math.inf, 0
     while fruitless < constants.FRUITLESS_PREDICTORS:
         candidate = yield Proposal(_fit(log, delay), supersedes=True)
