@@ -140,17 +140,12 @@ def test_refusing_to_explore_leaves_the_other_searches_their_turn():
 
 
 def test_a_refused_fix_is_not_handed_over():
-    (session, env), refused = begin("corrections"), []
+    session, env = begin("corrections")
     while request := session.ask():
-        if request.purpose == "Verifying a fix":
-            refused.append(request.policy._play.fix)
-            session.refuse()
-        else:
-            session.tell(run(request, env))
+        session.refuse() if request.purpose == "Verifying a fix" else session.tell(run(request, env))
     result = session.result()
     assert result.status != "repaired"
-    assert refused
-    assert result.policy.fix not in refused
+    assert not outcomes(result.policy, env, episodes=10).all()
 
 
 def test_a_discarded_episode_costs_its_steps_and_is_asked_for_again():
