@@ -33,6 +33,12 @@ def load(
 ) -> Any:
     """Open a saved repair, session, `GatedPolicy`, `FailurePredicate` or tabular agent. No code is run.
 
+    The file holds the old policy's actions on up to 256 observations, and the features are checked on these
+    too. Saving and loading ask a copy of your code, so a controller is not disturbed, unless its state is in
+    class attributes or its methods' globals. There is a warning if the policy cannot be checked: because it
+    is random or cannot be copied, or because it is your own code and its rules were written by hand and saved
+    before any use.
+
     Args:
         path: The file. Without a suffix it gets `.zip`.
         old_policy: The policy that it was made for. Any other is refused.
@@ -81,6 +87,9 @@ def load_policy(
 
     A model that Stable-Baselines3 saved comes back as an `SB3Agent`. If it is made of stock parts, no code in
     the file is run, and an MLP needs neither SB3 nor torch.
+
+    Files of sb3-contrib, and from the time of `gym`, open too. An MLP with ReLU, Tanh, LeakyReLU, ELU, SiLU
+    or Sigmoid acts in NumPy. Other networks, CrossQ and `deterministic=False` need the `sb3` extra.
 
     Args:
         path: A folder of RL Baselines3 Zoo, a zip that SB3 saved, or a tabular agent's file.

@@ -53,6 +53,9 @@ def _replaced_space(name: str, saved: dict[str, Any], space: gym.Space[Any]) -> 
 class TabularAlgorithm(BaseAlgorithm):
     """A tabular learner that works wherever an SB3 algorithm does.
 
+    Settings are numbers, not SB3 schedules. Time limits bootstrap. Evaluating changes nothing that is
+    learned.
+
     Args:
         policy: Always `"TabularPolicy"`.
         env: An env, its id, or a VecEnv.
@@ -337,6 +340,11 @@ class TabularAlgorithm(BaseAlgorithm):
         """Read a saved agent, which runs no code. `kwargs` are the constructor's, such as `epsilon`.
 
         As in SB3, `custom_objects={"observation_space": ...}` lets it go on in an env with wider bounds.
+
+        The file holds the table, the settings, the random streams and the episodes under way. To go on
+        exactly as if never stopped, pass the env as it stood with `force_reset=False`, and then call
+        `learn(n, reset_num_timesteps=False)`. With a fresh env, a seeded agent's `learn(n)` is the same after
+        loading as it would have been without. Epsilon's schedule runs on until `epsilon` is set.
         """
         with open_archive(path, KIND) as archive:
             for name in {"observation_space", "action_space"} & (custom_objects or {}).keys():

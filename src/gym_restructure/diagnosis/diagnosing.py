@@ -58,6 +58,20 @@ def diagnose(
 
     Give a policy and the real env, or logged episodes, or both. With episodes alone, no real env is stepped.
 
+    The real env may ignore seeds and have noisy sensors. Random changes to its actions begin only after 60%
+    of `budget`. Two episodes that are truncated at one new length count as a new time limit. A parameter
+    value at which the old env raises, gives NaN or loops for ever in Python is passed over.
+
+    Limits, besides those in the manual:
+    - An observation may have 4,096 numbers. A fit uses at most 1,000 steps, or 5,000 if observations are
+      discrete: the latest ones where seeds are obeyed, and otherwise a spread over the log.
+    - A condition is only as sharp as the steps around it. None is learned, nor any residual, where the fit
+      replays seeds, estimates hidden state or has only first observations.
+    - Estimating hidden state names at most two parameters, and needs a simulator without randomness and with
+      at most 16 hidden numbers. A hidden phase, such as a wind's, must be constant or advance steadily.
+    - Box2D's contacts cannot be restored. Without seeds, LunarLander is compared in flight only, and without
+      rewards. BipedalWalker does not repeat itself from a seed, and its contacts hide small changes.
+
     Args:
         policy: What acts in `env`: the old policy.
         env: The changed env. Only its spaces, `reset`, `step` and masks are used.

@@ -1,4 +1,12 @@
-"""Diagnosis where the observation measures the state, so that each step can be predicted from the last."""
+"""Diagnosis where the observation measures the state, so that each step can be predicted from the last.
+
+Each step starts from the observed state. Jittering that by the sensors' noise gives a noise floor, and errors
+under 0.2% of a step's usual change count as noise too. Knobs are added by Student's t regression while they
+gain on the held-out half. Gusts are fitted to variances, and a flag's hidden phase to each episode.
+
+Knobs are named if they leave only noise, or under 2% of the error. Otherwise 85% of the steps that a knob
+affects must each call for its effect to within 35%.
+"""
 
 from collections.abc import Callable
 from functools import partial

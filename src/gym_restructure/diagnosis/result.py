@@ -183,6 +183,10 @@ class Diagnosis:
     def twin(self, *, randomize: bool = False, noise: bool = False, render_mode: str | None = None) -> Twin:
         """Make a Gymnasium env that behaves as the changed env was seen to.
 
+        It keeps the old env's spaces, time limit, masks and description, and pickles as a new twin, to be
+        reset. Kernel ridge regression carries the error that the changes leave, where that helps on held-out
+        steps. The twin is `trusted` if `twin_error` is at most 10%.
+
         Args:
             randomize: At each reset, draw the changes from the fit's uncertainty, by the reset's seed.
             noise: Add the sensors' estimated noise to each observation.

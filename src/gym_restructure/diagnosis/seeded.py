@@ -2,6 +2,8 @@
 
 It works only if the real env obeys seeds and has no sensor noise. Nothing is assumed: a hypothesis counts
 only as far as it reproduces the log, number for number.
+
+Knobs are fitted to the earliest mismatches. If the log is never reproduced, another method takes over.
 """
 
 import pickle

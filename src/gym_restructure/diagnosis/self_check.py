@@ -1,4 +1,7 @@
-"""Trying each method on the old env's own episodes, where nothing changed, to see what it can predict."""
+"""Trying each method on the old env's own episodes, where nothing changed, to see what it can predict.
+
+The state is whatever changes in 240 steps of the old env. Predicting those shows which method suits it.
+"""
 
 from dataclasses import replace
 from functools import cached_property

@@ -1,6 +1,8 @@
 """Diagnosis where observations hide part of the state: fit that state, and the knobs, to short stretches.
 
 This is multiple shooting. As in RANSAC, each stretch proposes a value for a knob, and the others judge it.
+
+A stretch has 12 steps, and nine stretches judge each value.
 """
 
 from collections.abc import Sequence

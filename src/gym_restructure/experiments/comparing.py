@@ -56,6 +56,25 @@ def compare(
 ) -> Comparison:
     """Compare ways of recovering from a change, or plain agents on one env.
 
+    A TOML file is UTF-8, of at most 1 MB, and its paths start at its folder. It names code as `file.py:name`
+    or `package.module:name`. Besides `name`, `budget`, `seeds`, `methods`, `success` and `settings`, it
+    takes:
+    - `scenario`: a named scenario to adjust. Without it, `env` and `budget` are required.
+    - `env` and `env_before`: an id, or a table with `id` or `factory`, and `kwargs`.
+    - `old_policy`: code, a path, or a table with `path`, `algo`, `statistics` and `frame_stack`.
+    - `features`, `summary`, `target`, `objective`, `eval_episodes` and `learner`, as in a `Scenario`.
+
+    `out` gets `report.html` with its pictures, `results.csv` (a row a run), `curves.csv` (a row a
+    checkpoint), `summary.json` (what `--json` prints), `settings.json` (with package versions), and each run
+    as it ends, in `runs/METHOD/seed-N.zip`. If a run fails, the others are finished and stored first.
+
+    A folder refuses other settings. Envs are compared by their arguments and a few seeded episodes, your code
+    by its bytecode and the values that it reads, and models by their parameters. Installed packages are
+    compared by name only.
+
+    Each run seeds the global generators of Python, NumPy and torch, so runs in one process take turns. State
+    in your own modules is not reset.
+
     Args:
         scenario: The name of a scenario, a `Scenario`, or the path of a TOML file. Leave it out to give
             `env`, `old_policy` and `budget` instead.

@@ -21,7 +21,13 @@ _SCORES = ("final_success", "final_return", "starts_kept")
 
 
 class Summary(NamedTuple):
-    """One method over its seeds. Steps are infinite if half the runs or more never get there."""
+    """One method over its seeds. Steps are infinite if half the runs or more never get there.
+
+    `HOW_TO_READ` explains the figures. With no test of success, an episode counts as failed if its return is
+    under halfway from the broken score to the old one. In a random env, merely acting differently lowers
+    `starts_kept`. `free_steps` and `cpu_seconds` cover the whole run, and the first is the method's own
+    count.
+    """
 
     runs: int
     recovered: int

@@ -60,7 +60,10 @@ class GatedPolicy(FixedPolicy):
         super().__init__(old_policy, When(_Fails(router), NewPolicy(new_policy, spaces[1])), describer)
 
     def save(self, path: PathLike) -> None:
-        """Write the rules and the new policy to `path`, without pickle. `load` needs the old policy again."""
+        """Write the rules and the new policy to `path`, without pickle. `load` needs the old policy again.
+
+        Only a table or a stock SB3 network is stored. Give any other new policy to `load` as `new_policy`.
+        """
         if not isinstance(self.failure, FailurePredicate):
             raise ValueError(
                 "A function cannot be saved as data: give failure as Prolog text or from learn_failure."

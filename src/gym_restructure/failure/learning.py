@@ -58,6 +58,25 @@ def learn_failure(
 
     With no failures the predicate never holds. With no successes it always does, if it may generalise.
 
+    By default:
+    - The episodes are doubled until the held-out error is under 0.02 or stops falling. Collection also stops
+      if the first 300 episodes all end alike.
+    - Most stuck episodes are cut short, once 20 show that none recovers.
+    - A situation counts as a failure if it fails a third of the time, since a miss costs an episode and a
+      false alarm only some learning.
+    - The rules are few and broad, or many and exact, whichever tests best.
+
+    With `examples`, stuck episodes are played out, a failure is a situation that always fails, and the rules
+    are exact, in the declared modes.
+
+    Against `reward_threshold`, the mean is judged by a t-test at 0.001, since a sound policy may miss the
+    threshold in half of its episodes. If the mean misses it, the episodes below it fail, and a clear gap in
+    the returns lowers that cut.
+
+    Collection stops at 20,000 distinct situations or, without `features`, 16 million numbers (about 600 Atari
+    observations). Rules use the 256 real features that best tell failure from success, each on its own. More
+    than 50,000 components need `features`. Vector envs, NaN and episodes of 100,000 steps are refused.
+
     Args:
         old_policy: Anything with SB3's `predict`, or a callable `obs -> action`.
         env: The changed env. It may be left out if there are `episodes`.

@@ -30,6 +30,9 @@ _MAX_PRINTED_RULES = 20
 class FailurePredicate:
     """Says whether the old policy is expected to fail from a state. `learn_failure` makes one.
 
+    A rule's support counts the failures that it is the first to cover. A rule that calls an unknown
+    predicate, or misplaces the situation, is refused at its first use.
+
     Args:
         rules: Each clause with its support (the examples it rightly covers) and confidence (their share).
         describer: Turns an observation and an action into the facts that the rules read.

@@ -31,6 +31,8 @@ class Confusion(NamedTuple):
 class FailureReport:
     """The scores come from episodes held out from a fit. The final rules were then fitted to all episodes.
 
+    Each distinct situation of those episodes counts once in the scores.
+
     Attributes:
         env_steps: Every step taken, those of an episode that the budget cut short included.
         outcomes: The steps, success and total reward of each episode.

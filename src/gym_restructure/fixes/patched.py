@@ -32,6 +32,9 @@ class PatchedPolicy(FixedPolicy):
     It has SB3's `predict`, and always acts greedily, as it did when it was verified. `repair` makes one, and
     so does `from_prolog`.
 
+    A repair of a repaired policy keeps the first one's limits unless it is given others, and measures
+    `max_deviation` from the once-repaired action.
+
     Args:
         old_policy: Anything with SB3's `predict`, or a callable `obs -> action`.
         fix: What to put around it.
@@ -63,6 +66,13 @@ class PatchedPolicy(FixedPolicy):
         features: Description | Features | None = None,
     ) -> "PatchedPolicy":
         """Apply rules that were written or edited by hand.
+
+        - The first rule that gives a legal action is followed. With none, the old action stands.
+        - A discrete action is its number or relational name. Any other is `action(U1, ..., Un)`, clipped to
+          the space, with formulas in the body: `U1 is 0.5 * V`.
+        - Rules read the features, and `old_action` or `old_action_0`, `old_action_1` and so on.
+        - Relational rules are applied again to the action that they give. If that leads round in a circle,
+          the first replacement stands.
 
         Args:
             text: Rules for `instead(S, Action)`, and any that they call.
@@ -134,7 +144,8 @@ class PatchedPolicy(FixedPolicy):
     def save(self, path: PathLike) -> None:
         """Write the fix, and a fingerprint of the old policy. `gr.load(path, old_policy)` reads it back.
 
-        If the old policy was itself repaired, the file holds its fixes too.
+        If the old policy was itself repaired, the file holds its fixes too. Where those read different
+        `features`, load each from its own file.
 
         Args:
             path: Where to write. Without a suffix it gets `.zip`.
@@ -158,6 +169,26 @@ class PatchedPolicy(FixedPolicy):
 
     def export(self, path: PathLike) -> Path:
         """Write the repair in a form that runs without this package, and return the file's path.
+
+        The module gives the old policy raw observations, so that must normalise and stack them itself, as a
+        policy from `load_policy` does. Call `Repaired` with the observation, and the mask if there is one.
+        Your own code is not copied, and the module's docstring lists what `Repaired` asks for: `features`,
+        `forbid`, a `new_policy` that is no table or stock MLP, or a second copy of your controller for the
+        limits to consult. Rules may use facts, other rules, arithmetic, unification and its negation,
+        negation as failure, `;` and `!`. Recursion, `->` and Prolog's library are refused: work such facts
+        out in the description's `state` function.
+
+        The ONNX model (opset 17) holds the network, its statistics, frame stack and time feature, the fixes
+        and `max_deviation`. Every tensor has a batch axis:
+        - `observation` is raw. A Dict has `observation.KEY` for each key.
+        - `action_masks` is an input only if the policy is maskable or the repair met masks.
+        - `memory`, if there is any, is zeros at an episode's start, and then the last `next_memory`.
+        - `action` and `next_memory` are the outputs.
+
+        The fix computes in float64, so that thresholds fall as in `predict`. The export is refused if
+        onnxruntime differs from `predict` by over 0.001 on over 5% of up to 64 observations. ONNX takes only
+        stock MLPs and tables. Use the module for CNNs, LSTMs, your `features` and `forbid`, relational rules,
+        arithmetic beyond `+`, `-`, `*` and `abs`, and a fix's table in a space of over 200,000 states.
 
         Args:
             path: A `.py` file gets the fix, as a readable module that needs only NumPy:

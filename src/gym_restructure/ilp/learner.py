@@ -94,6 +94,17 @@ def learn(
 ) -> Hypothesis:
     """Learn rules that cover the positives and not the negatives. The same input gives the same rules.
 
+    The search is not exhaustive: it tries fewer clauses the less it could gain, and fewer positives after 20
+    give no rule. A bottom clause is cut off at 2,000 literals. Where objects have too many distinct numbers
+    (about 3,000 among 100,000 examples), it learns from a sample and its mistakes. Figures always count all
+    the examples.
+
+    Base cases of a recursive rule may be learned, or given as background. A recursive program is kept only if
+    it beats the rules without recursion. Each example's proof must end within 100,000 inferences, and the
+    recursive call must get a new term, so `p(A,B) :- p(B,A)` is not learned. For some positive, each such
+    call must itself be a positive or follow without recursion. So Fibonacci and quicksort are not learned
+    from the three examples that GILPS gives of each, nor does Aleph learn them.
+
     Args:
         modes: What the head and the body of a clause may contain.
         positives: Goals that should follow. They are taken as seeds in this order.

@@ -76,6 +76,20 @@ def implied_settings(options: Mapping[str, Any], modes: Iterable[Mode]) -> Setti
 def read_problem(path: str | os.PathLike[str], overrides: Mapping[str, Term] | None = None) -> Problem:
     """Read a problem in one file, or Aleph's three files given their stem or any one of them.
 
+    In Progol's format, `fail(s80).` is a positive, `:- fail(s0).` a negative, and `?` may end a directive.
+    Aleph's examples are in `STEM.f` and `STEM.n` beside `STEM.b`, or after `:- begin_in_pos.` and `:-
+    begin_in_neg.` GILPS's are `example(Goal, Weight).`, with a negative weight for a negative. Without
+    determinations every mode is used. Files are UTF-8, of at most 200 MB, and include others up to 20 deep. A
+    clause may have 100,000 tokens, and 200 levels of nesting or items in a list. Text in double quotes is an
+    atom.
+
+    Files name some `Settings` differently, or imply them:
+    - `clause_length` is `clauselength`, or `c` without the head. `depth` is `i`. In Aleph's files these
+      default to 4 and 2.
+    - `min_confidence` is `minacc`, and `min_support` is `minpos`. A `noise` of `inf` is None.
+    - `literal_cost` is 1 where `noise` is set, `max_thresholds` is 0 where a mode has `+number, #number`, and
+      `ungeneralised` is "drop" where `minpos` is above 1.
+
     Args:
         path: The file or the stem.
         overrides: Settings, named as in the files, that take the place of the files' own.

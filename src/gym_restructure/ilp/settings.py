@@ -10,6 +10,10 @@ from typing import Any, Literal
 class Settings:
     """Bounds on the search, and the tests that a rule must pass. Examples are counted by weight.
 
+    A rule's score is `miss_cost` times its positives, less its negatives, and must be above zero. Ties go to
+    the shorter rule, a constant counting as two literals. With "describe", a positive's description becomes a
+    rule only if that keeps to `noise`. A positive with no facts of its own may stay a fact, as in Aleph.
+
     Attributes:
         clause_length: Literals in a clause, with the head and without thresholds.
         nodes: Clauses tried in the search for one rule.

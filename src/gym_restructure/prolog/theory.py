@@ -29,6 +29,16 @@ _NONE = frozenset[Signature]()
 class Theory:
     """Clauses that can be asked what follows from a situation's facts. It pickles, and threads may share it.
 
+    The answers are SWI-Prolog's, in its order, so `1` does not match `1.0`. A proof that would go round in
+    circles is made again with tabling, and gives each answer once, sorted. `:- table` is accepted and not
+    needed. A cycle through negation or `findall`, or before a cut, cannot be tabled.
+
+    Calls such as `shell/1` or `assert/1`, calls of a variable, lambdas and `random` are errors. Any other
+    name that is not in `library.py` means your own clauses, and `learn` warns if there are none.
+
+    A proof may take 5 CPU seconds, 1,000,000 answers and integers of 4,096 bits. In SWI-Prolog it may also
+    take 3,000,000 inferences, 128 MB and atoms of 20,000 characters, and Ctrl-C acts only when it ends.
+
     Args:
         clauses: The rules that goals are matched against.
         background: Further facts and rules. They come before `clauses`, as if in one Prolog file.

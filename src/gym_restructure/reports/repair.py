@@ -43,6 +43,9 @@ def report_repair(result: RepairResult, env: gym.Env[Any, Any], out: PathLike) -
     The pictures play some more episodes in `env`, and the report says how many steps they took. Where the env
     cannot draw or step, the report says so in their place.
 
+    The animation needs `rgb_array` rendering. Without a screen, MuJoCo needs EGL or OSMesa (Debian's
+    `libosmesa6`), which is found unless `MUJOCO_GL` is set.
+
     Args:
         result: What `repair` returned.
         env: The changed env, or one like it.

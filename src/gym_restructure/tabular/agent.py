@@ -23,6 +23,10 @@ KIND = "tabular agent"
 class TabularAgent:
     """Learns a table by `rule`, and acts on it through Stable-Baselines3's `predict`.
 
+    Actions are `Discrete`, up to 100,000. Observations are discrete spaces, integer Boxes, or a Tuple or Dict
+    of these, which may be nested here but not in the SB3 classes. The table holds only the states visited, at
+    28 bytes for each legal action.
+
     Args:
         rule: The learning rule and its settings, such as `QRule(gamma=0.9)`.
         env: A Gymnasium env, or the pair of its observation space and its action space.
@@ -151,6 +155,17 @@ class TabularAgent:
     ) -> "TabularAgent":
         """Learn for that many steps or episodes, whichever ends first.
 
+        Once a process has asked for 50,000 steps, the whole loop is compiled by numba, if all of these hold
+        and none of the code is modified:
+        - The env is BlocksWorld, the discrete GiantSwing on numba, Taxi (without the fickle passenger),
+          FrozenLake, CliffWalking, or one that defines `compiled_dynamics()`: see `Dynamics` in `loop.py`.
+          There is one env, with no window.
+        - The wrappers are those of `gym.make`, a plain `Monitor`, or a gate that has rules, a stock old
+          policy without memory, and no `skip_trusted`.
+        - In SB3, the callbacks are its own for evaluation, checkpoints, progress or every n steps.
+
+        Otherwise the env is stepped, and after 200,000 steps the rule alone is compiled.
+
         Args:
             steps: The most env steps to take.
             episodes: The most episodes to finish.
@@ -187,6 +202,8 @@ class TabularAgent:
         """Return the action for an observation, or the actions for a batch. The table is only read.
 
         Without `action_masks`, the choice is among the actions that were legal in that state while learning.
+
+        In a state never met, `deterministic=True` gives the first legal action.
 
         Args:
             observation: One observation, or a batch as a VecEnv gives it.

@@ -44,6 +44,9 @@ def floored(weight: float) -> float:
 class ProfitSharingRule(NamedTuple):
     """Profit sharing as Matsui et al. use it (section 4). Only a positive total reward teaches it anything.
 
+    It suits short episodes. A weight is `initial_value` plus its credits, and actions are drawn by roulette
+    on the weights.
+
     Attributes:
         initial_value: The weight of an action not yet credited.
         max_actions: L, the most actions that are legal in any state. Credit falls by 1/(L + 1) for each step
@@ -97,6 +100,9 @@ class MeanProfitSharingRule(NamedTuple):
     The paper's credit dies out within a few steps, which is how it keeps detours from being reinforced. Here
     credit reaches far back, and a detour, a loop that lost reward, gets none. A weight is the mean of an
     action's credits, not their sum, so an action does not gain merely from being chosen often.
+
+    Each positive reward is a profit. With only costs, the profit is 1 for ending on the cheapest step, so
+    penalties are weighed against each other only on loops.
 
     Attributes:
         gamma: Credit falls by this factor for each step back from a reward.

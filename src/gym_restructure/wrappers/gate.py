@@ -29,6 +29,14 @@ class PreconditionGateWrapper(gym.Wrapper[Any, Any, Any, Any], RecordConstructor
     There `action_masks()` allows that action alone. Each step's `info` gives the `controller`, "old" or
     "new", and the `executed_action`. Evaluate and deploy the trained agent as a `GatedPolicy`.
 
+    The old policy plays greedily, with its masks and recurrent state. Give the env raw observations, since
+    the policy's `VecNormalize` and `VecFrameStack` are applied. A callable is asked at every step. If it has
+    a `reset()`, each episode plays a fresh copy, and otherwise copies of the gate share it. The answers of
+    rules, SB3 models and tables are remembered for 65,536 states, or until further training.
+
+    `reset` takes no step, even with `skip_trusted`, so the agent may see a start where the old policy acts.
+    Given paths and text, the gate's spec is plain JSON, as rl_zoo3's `env_wrapper` needs.
+
     Args:
         env: The changed env.
         old_policy: Anything with SB3's `predict`, a callable `obs -> action`, or a path for `load_policy`.

@@ -31,6 +31,13 @@ class ChangeMonitor(gym.Wrapper[Any, Any, Any, Any], RecordConstructorArgs):
 
     The last step of each episode has `info["policy_broken"]`. Once true, it stays so until `rearm()`.
 
+    It changes no observation, action or reward. The success rate gets Page's CUSUM, and the mean return a
+    CUSUM of bets against it. An episode that `reset` abandons is not counted. In a VecEnv, call
+    `env_method("rearm")`.
+
+    With `expected_success` but no flag or `success`, it watches the mean return against `reward_threshold`,
+    and the rate of episodes that miss that threshold by 1.5 times what the best episode exceeds it by.
+
     Args:
         env: The env in which the policy is at work.
         expected_success: The lowest success rate that you would still call working.

@@ -25,6 +25,9 @@ class RepairWrapper(gym.Wrapper[Any, Any, Any, Any], RecordConstructorArgs):
     The spaces stay as they are, and the limits hold. Each step's `info` gives the `executed_action`. If one
     repair was put around another, both are applied, so the agent is the one beneath them all.
 
+    `forbid` holds whatever the agent does. `max_deviation` is measured from the agent's action or, if the fix
+    changes observations, from the old policy's action at the true observation.
+
     Args:
         env: The changed env.
         policy: `result.policy` of a repair, or what `gr.load` makes of its file.

@@ -30,6 +30,10 @@ class BlocksWorldEnv(gym.Env[Observation, Any]):
 
     Info: `is_success`; `illegal_move`, if the mask ruled the move out; and `action_mask`, as int8.
 
+    There are 73 states for 4 blocks, 4,051 for 6 and 58,941,091 for 10, and `all_states` lists them.
+    `description` has the paper's facts (Fig. 5) and modes, less `(+term) = (#term)`, which nothing uses.
+    `max_episode_steps` can only shorten an episode. In a VecEnv, call `env_method("set_rule", True)`.
+
     Args:
         n_blocks: From 2 to 26.
         no_on_to_on: The paper's change: a block that lies on another may only be moved to the table.

@@ -36,6 +36,13 @@ class GiantSwingEnv(gym.Env[Any, Any]):
     Info: `turns` is the signed net rotation about the bar since the reset. `is_success` says whether that has
     reached a full turn, either way, at any step of the episode.
 
+    By default the observation is `(3*P + W)*3 + R`, for 6 bar angles P, 3 bar speeds W and 3 hip angles R,
+    and an episode has 1,000 steps. Use `terminate_on_success` only for scoring: no reward is negative, so a
+    learner would put off the end. In a VecEnv, call `set_robot` through `env_method`.
+
+    Both engines do 48 semi-implicit Euler substeps, with Bullet's limit of 100 rad/s, and neither conserves
+    energy exactly.
+
     Args:
         engine: "pybullet", the much faster "numba", or "auto" for pybullet if it is installed.
         observation: "discrete" numbers the bins of bar angle, bar speed and hip angle in row-major order.

@@ -25,7 +25,11 @@ def _parameter(default: float, least: float, most: float) -> Any:
 
 @dataclass(frozen=True)
 class Robot:
-    """Two uniform rods, in SI units: the body hangs from the bar, and the leg from a servo at the hip."""
+    """Two uniform rods, in SI units: the body hangs from the bar, and the leg from a servo at the hip.
+
+    `bar_damping` is in N m s/rad, and may be at most 2.64 on the default robot. `servo_speed` is in rad/s,
+    and `servo_torque` in N m. Each field below gives its default, and then its range.
+    """
 
     body_length: float = _parameter(0.2, 0.01, 10)
     leg_length: float = _parameter(0.2, 0.01, 10)

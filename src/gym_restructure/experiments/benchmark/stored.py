@@ -1,4 +1,8 @@
-"""The baselines' curves, which take hours to make: a file of JSON lines for each case, with a line a run."""
+"""The baselines' curves, which take hours to make: a file of JSON lines for each case, with a line a run.
+
+The package's were made with MKL held to its AVX-512 code, which makes SAC 1.7 times as fast on an AMD
+processor. Stored curves are refused if the old policy's score has clearly changed since they were made.
+"""
 
 import json
 import math

@@ -54,7 +54,10 @@ def as_learner(learner: Any) -> Learner:
 
 
 def choose_learner(named: Any, old_policy: Any, env: gym.Env[Any, Any]) -> Learner:
-    """The scenario's learner, else the old policy's own algorithm, else the usual one for the spaces."""
+    """The scenario's learner, else the old policy's own algorithm, else the usual one for the spaces.
+
+    That is Q-learning on discrete spaces, SAC for continuous actions, and otherwise PPO.
+    """
     if named is not None:
         return as_learner(named)
     if (table := table_of(old_policy)) is not None:

@@ -33,7 +33,11 @@ def scratch(run: Run, **settings: Any) -> None:
 
 
 def finetune(run: Run, **settings: Any) -> None:
-    """Go on training a copy of the old policy."""
+    """Go on training a copy of the old policy.
+
+    It keeps the weights, SAC's temperature, frozen statistics and the size of an update. The old policy fills
+    a new replay buffer for at most 1,000 steps. Epsilon starts at 0.1, and a table's learning rate is 0.3.
+    """
     learner = _learner(run)
     agent = learner.resume(run, run.env, _tuned(run, "finetune") | settings)
     run.watch(agent)
@@ -46,6 +50,8 @@ def domain_randomisation(run: Run, cache: MutableMapping[Any, Any] | None = None
     `pretraining_steps` (by default, the budget) and `spread` (1.5) are for the first part, which keeps the
     old policy's own hyperparameters. It does not depend on the change, so runs of one old policy and env may
     share it through a `cache`. Each is charged its CPU time.
+
+    Actions are delayed by up to two steps.
     """
     settings = _tuned(run, "finetune") | _tuned(run, "domain-randomisation") | settings
     steps, spread = settings.pop("pretraining_steps", run.budget), settings.pop("spread", 1.5)
@@ -86,13 +92,21 @@ def forgetting(run: Run, **settings: Any) -> None:
 
 
 def policy_reuse(run: Run, **settings: Any) -> None:
-    """Learn afresh, exploring with the old policy: often early in an episode, seldom late."""
+    """Learn afresh, exploring with the old policy: often early in an episode, seldom late.
+
+    The old policy takes step t with probability 0.95 ** t, and the new learner is scored alone. Here, as in
+    `jump_start` and `gate`, an off-policy learner learns from the executed action, and an on-policy one takes
+    the old policy for part of the env.
+    """
     settings = _tuned(run, "scratch") | _tuned(run, "policy-reuse") | settings
     _learn_afresh(run, Guided(run.env, _old_policy(run), fading_reuse(), run.seed), _learner(run), settings)
 
 
 def jump_start(run: Run, **settings: Any) -> None:
-    """Learn afresh, from the states to which the old policy leads in the first part of each episode."""
+    """Learn afresh, from the states to which the old policy leads in the first part of each episode.
+
+    This follows Uchendu et al. (arXiv 2204.02372), with `random_handover`. The new learner is scored alone.
+    """
     settings = _tuned(run, "scratch") | _tuned(run, "jump-start") | settings
     _learn_afresh(
         run, Guided(run.env, _old_policy(run), random_handover(), run.seed), _learner(run), settings

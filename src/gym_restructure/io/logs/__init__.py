@@ -32,6 +32,23 @@ def read_episodes(source: PathLike | Any, env: gym.Env[Any, Any] | None = None) 
     `rewards`, `timeouts`, `episode` and `is_success`. An episode also ends, unfinished, wherever a row does
     not begin where the last one ended. Without `rewards`, each episode's list of them is empty.
 
+    Names may be singular or plural, in any case, and unknown ones are ignored. These are understood too:
+    - `obs` or `state`, `act`, and `next_obs` or `next_state`. Without next observations, each episode's last
+      row gives only an observation, and the episode is unfinished.
+    - `terminated` or `terminations`, `truncated` or `truncations`, `dones` and `episode_id`. One column that
+      marks episodes is required. `dones` terminate, except at a timeout.
+    - `success` for `is_success`.
+
+    A folder's files are read in order, `run-2` before `run-10`. An `.npz` may hold 4 GiB. Dict and Tuple
+    spaces need Minari, which downloads nothing here. Without `env`, one whole number a step is taken as
+    Discrete, and one float as a vector.
+
+    In CSV (`.csv`, `.tsv` or `.txt`), a vector's columns are numbered (`obs_0`, `obs[0]`, `obs1`) or named
+    (`obs_x`), or one cell holds it (`[0.1 0.2]`). Commas, semicolons, tabs, bars or spaces separate the
+    cells. Decimal commas, 100 lines of title, blank rows, `#` comments and repeated headers are understood.
+    Flags are 0/1, true/false, yes/no, or blank for no. NaN, infinity, blank numbers, short rows, separators
+    of thousands and UTF-16 are refused.
+
     Args:
         source: An `.npz` or CSV file; a folder of `.npy` files, one for each name; a folder of `.npz` or CSV
             files; a Minari dataset, its folder or its id; or the `.zip` of a saved `RepairSession`.

@@ -123,6 +123,9 @@ class SB3Agent(TrainedPolicy):
         Its optimiser and its replay buffer start empty. On another number of envs than in training, an
         on-policy model's `n_steps` is scaled so that an update has as many samples as it had.
 
+        Schedules start afresh, so lower `learning_starts` and `exploration_initial_eps` to fine-tune. A
+        schedule that is only code is replaced, with a warning.
+
         Args:
             env: The raw env to train in. It is wrapped by `wrap_env`.
             n_envs: How many envs to make, if `env` is a function. By default, as many as in training.
