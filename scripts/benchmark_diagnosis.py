@@ -1,4 +1,4 @@
-"""Measure `diagnose`: docs/diagnose.md reports what this prints.
+"""Measure `diagnose`: docs/performance.md reports what this prints.
 
 python scripts/benchmark_diagnosis.py causes ZOO [--seeds 0 1 2] [--budget 500] [--held-out]
 python scripts/benchmark_diagnosis.py false-alarms ZOO [--seeds 0 1 2]

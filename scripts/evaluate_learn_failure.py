@@ -1,4 +1,4 @@
-"""Score `learn_failure`, with its default settings, on episodes that it has not seen. See docs/gate.md.
+"""Score `learn_failure`, with its defaults, on episodes that it has not seen. See docs/performance.md.
 
 python scripts/evaluate_learn_failure.py [CASE ...] [--seeds N] [--first-seed N] [--rules]
 """

@@ -1,4 +1,4 @@
-"""Simulate `ChangeMonitor`'s tests: how soon they notice a fall, and how often they err. See docs/monitor.md.
+"""Simulate `ChangeMonitor`'s tests: their delays and their false alarms. See docs/performance.md.
 
 python scripts/evaluate_monitor.py
 """

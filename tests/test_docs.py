@@ -4,6 +4,7 @@ import re
 import subprocess
 import sys
 from pathlib import Path
+from pkgutil import resolve_name
 
 import pytest
 
@@ -22,11 +23,50 @@ def test_examples_run(page, tmp_path):
     assert run.returncode == 0, run.stderr
 
 
-def test_links_lead_to_files():
+def anchors(page):
+    """The ids that GitHub gives to a page's headings."""
+    prose = re.sub(r"(?ms)^```.*?^```$", "", page.read_text(encoding="utf-8"))
+    headings = re.findall(r"(?m)^#+ (.*)", prose)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def links(page):
+    """Each file that a page links to, with the heading in it, if any."""
+    found = re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8"))
+    return [(page.parent / file if file else page, anchor) for file, anchor in found]
+
+
+def test_links_lead_to_files_and_headings():
     broken = [
-        f"{page.name}: {target}"
+        f"{page.name}: {target.name}#{anchor}"
         for page in PAGES
-        for target in re.findall(r"\]\((?!https?:)([^)#]+)[^)]*\)", page.read_text(encoding="utf-8"))
-        if not (page.parent / target).exists()
+        for target, anchor in links(page)
+        if not target.exists() or (anchor and anchor not in anchors(target))
     ]
     assert not broken
+
+
+def test_the_readme_links_to_every_page():
+    assert set(PAGES[1:]) <= {target for target, _ in links(PAGES[0])}
+
+
+def test_the_docstrings_that_pages_point_to_exist():
+    text = "".join(page.read_text(encoding="utf-8") for page in PAGES)
+    names = re.findall(r'`help\("?(?:gr\.|gym_restructure\.|(?=ilp\.))([\w.]+)"?\)`', text)
+    assert names
+    assert [name for name in names if not resolve_name(f"gym_restructure.{name}").__doc__] == []
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "envs.blocks:all_states",
+        "experiments.reproduce.ls_q:TUNED_Q",
+        "experiments.scenarios:Scenario",
+        "tabular:PAPER_LS",
+        "wrappers.sb3:ChangeCallback",
+    ],
+)
+def test_imports_from_the_released_manual_work(name):
+    """Those of 0.1.0's examples that no example uses now."""
+    assert resolve_name(f"gym_restructure.{name}")

@@ -1,4 +1,4 @@
-"""The methods that a comparison knows by name. docs/scenarios.md describes each."""
+"""The methods that a comparison knows by name. docs/compare.md describes each."""
 
 from gym_restructure.experiments.methods.learners import Learner
 from gym_restructure.experiments.methods.recovering import plain_agent

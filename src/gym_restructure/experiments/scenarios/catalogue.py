@@ -1,4 +1,4 @@
-"""The named scenarios. docs/scenarios.md says how each change was chosen."""
+"""The named scenarios. docs/benchmark.md says how each change was chosen."""
 
 from dataclasses import replace
 from functools import partial
