@@ -1,5 +1,6 @@
 """Opening saved policies: our own files and SB3's."""
 
+import os
 from pathlib import Path
 from typing import Any, Literal
 
@@ -109,6 +110,8 @@ def load_policy(
     """
     if algo is not None and str(algo).lower() not in ALGORITHMS:
         raise ValueError(f"algo={algo!r} is not allowed: expected one of {', '.join(ALGORITHMS)}.")
+    if not (statistics is False or isinstance(statistics, str | os.PathLike | None)):
+        raise TypeError(f"statistics={statistics!r:.60} is not allowed: expected a file's path, or False.")
     file = find_model(Path(path))
     if not is_archive(file):
         with naming(file):

@@ -10,6 +10,8 @@ import pytest
 from by_hand import Rail, centre, work
 from repair_worlds import Plane, blocks, outcomes
 from stable_baselines3 import PPO
+from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.vec_env import VecNormalize
 
 import gym_restructure as gr
 from gym_restructure.cli import main
@@ -65,6 +67,19 @@ def test_false_is_not_read_as_text(old, capfd):
     assert (
         run(capfd, "--env", "BlocksWorld-v0", *kwargs, "--policy", "old.zip")[1]["status"] == "nothing broken"
     )
+
+
+@pytest.mark.parametrize("command", [["repair"], ["diagnose", "--env-before", "CartPole-v1"]])
+def test_statistics_can_be_named_or_waived(tmp_path, monkeypatch, capfd, command):
+    monkeypatch.chdir(tmp_path)
+    envs = VecNormalize(make_vec_env("CartPole-v1", seed=0))
+    PPO("MlpPolicy", envs, n_steps=16, batch_size=16, n_epochs=1, seed=0).learn(16).save("model.zip")
+    envs.save("kept.bin")
+    command = [*command, "--env", "CartPole-v1", "--policy", "model.zip", "--budget", "30"]
+    assert main(command) == 1
+    assert "--no-statistics" in capfd.readouterr().err
+    assert main([*command, "--statistics", "kept.bin"]) == main([*command, "--no-statistics"]) == 0
+    assert main([*command, "--statistics", "kept.bin", "--no-statistics"]) == 1
 
 
 def test_an_sb3_file_in_an_env_of_ones_own(old, capfd, tmp_path):

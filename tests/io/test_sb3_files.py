@@ -268,6 +268,69 @@ def test_an_off_policy_model_is_told_from_a_raw_one_where_no_bound_or_type_shows
         Actor(DQN.load(tmp_path / "model"), model.action_space)
 
 
+class Scattered(gym.Env):
+    """Every observation is drawn afresh, as the last one is if training ended with an episode."""
+
+    action_space = THREE
+
+    def __init__(self, size, dtype=np.float32, has_flag=False):
+        self.observation_space = spaces.Box(-np.inf, np.inf, (4,), dtype)
+        self.size, self.has_flag = size, has_flag
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        observation = self.np_random.uniform(-self.size, self.size, 4).astype(self.observation_space.dtype)
+        observation[0] = np.sign(observation[0]) if self.has_flag else observation[0]
+        return observation, {}
+
+    def step(self, action):
+        return self.reset()[0], float(action), False, False, {}
+
+
+def briefly_trained(envs):
+    return DQN("MlpPolicy", envs, policy_kwargs=SMALL, buffer_size=999, seed=0).learn(300)
+
+
+@pytest.mark.parametrize(
+    ("env", "n_envs"),
+    [
+        (partial(Scattered, 1), 1),
+        (partial(Scattered, 0.1), 1),
+        (partial(Scattered, 20), 1),
+        # These have a mean square of 1, as normalised ones do.
+        (partial(Scattered, 3**0.5, np.float64), 1),
+        (partial(Scattered, 3**0.5, has_flag=True), 1),
+        (partial(Scattered, 3**0.5), 3),
+    ],
+)
+def test_a_raw_off_policy_model_is_not_refused(tmp_path, env, n_envs):
+    model = briefly_trained(make_vec_env(env, n_envs, seed=0))
+    assert_plays_as(saved(model, tmp_path), model, env(), steps=2)
+    assert_plays_as(DQN.load(tmp_path / "model"), model, env(), steps=2)
+
+
+@pytest.mark.parametrize("n_envs", [1, 3])
+@pytest.mark.parametrize("size", [0.1, 1, 20])
+def test_the_same_model_normalised_is_refused(tmp_path, size, n_envs):
+    model = briefly_trained(VecNormalize(make_vec_env(partial(Scattered, size), n_envs, seed=0)))
+    with pytest.raises(ValueError, match="statistics are missing"):
+        saved(model, tmp_path)
+
+
+def test_a_raw_model_does_not_take_the_statistics_that_another_left_beside_it(tmp_path):
+    env = partial(Scattered, 20)
+    briefly_trained(VecNormalize(make_vec_env(env, seed=1))).get_env().save(tmp_path / "other.pkl")
+    assert saved(briefly_trained(make_vec_env(env, seed=0)), tmp_path).preprocessing == []
+
+
+def test_normalised_rewards_need_no_statistics(tmp_path):
+    env = partial(Scattered, 1, np.float64)
+    model = PPO("MlpPolicy", VecNormalize(make_vec_env(env), norm_obs=False), **SHORT).learn(16)
+    assert_plays_as(saved(model, tmp_path), model, env(), steps=2)
+    with pytest.raises(TypeError, match="statistics=True"):
+        saved(model, tmp_path, statistics=True)
+
+
 def test_each_model_in_a_folder_gets_its_own_statistics(tmp_path):
     models = {}
     for seed, name in enumerate(("first", "second", "lost")):

@@ -24,6 +24,21 @@ EnvAttrs = Annotated[
         "--env-attr", metavar="NAME=VALUE", help="An attribute to set once the env is made. Repeatable."
     ),
 ]
+Algo = Annotated[
+    str | None, typer.Option(help="For an SB3 file with your own classes: ppo, sac, ... This runs its code.")
+]
+StatisticsFile = Annotated[Path | None, typer.Option(help="VecNormalize's file, if not beside the model.")]
+NoStatistics = Annotated[bool, typer.Option("--no-statistics", help="The model read raw observations.")]
+Frames = Annotated[int | None, typer.Option(help="VecFrameStack's frames, if no config tells.")]
+
+
+def loading_options(
+    algo: str | None, statistics: Path | None, no_statistics: bool, frame_stack: int | None
+) -> dict[str, Any]:
+    """The arguments of `load_policy`, given the options above."""
+    if no_statistics and statistics is not None:
+        raise ValueError("Give either --statistics or --no-statistics, not both.")
+    return {"algo": algo, "statistics": False if no_statistics else statistics, "frame_stack": frame_stack}
 
 
 def make_env_factory(

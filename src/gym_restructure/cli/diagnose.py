@@ -6,7 +6,18 @@ from typing import Annotated, Any
 
 import typer
 
-from gym_restructure.cli.arguments import EnvAttrs, EnvKwargs, EnvOption, MoreKwargs, make_env_factory
+from gym_restructure.cli.arguments import (
+    Algo,
+    EnvAttrs,
+    EnvKwargs,
+    EnvOption,
+    Frames,
+    MoreKwargs,
+    NoStatistics,
+    StatisticsFile,
+    loading_options,
+    make_env_factory,
+)
 from gym_restructure.cli.output import JsonFlag, emit
 
 
@@ -24,6 +35,10 @@ def diagnose(
     policy: Annotated[
         str | None, typer.Option(help="What acts in --env: a saved file, a Zoo folder, or file.py:name.")
     ] = None,
+    algo: Algo = None,
+    statistics: StatisticsFile = None,
+    no_statistics: NoStatistics = False,
+    frame_stack: Frames = None,
     episodes: Annotated[
         list[Path] | None, typer.Option(help="A log of the changed env, with or without --env. Repeatable.")
     ] = None,
@@ -48,7 +63,8 @@ def diagnose(
         live: list[Any] = []
         if env is not None and policy is not None:
             make_env = make_env_factory(env, env_kwargs, more_kwargs, env_attrs)
-            live = [references.policy(policy), stack.enter_context(make_env())]
+            options = loading_options(algo, statistics, no_statistics, frame_stack)
+            live = [references.policy(policy, **options), stack.enter_context(make_env())]
         diagnosis = gr.diagnose(
             *live,
             env_before=stack.enter_context(make_env_factory(env_before, env_before_kwargs)()),

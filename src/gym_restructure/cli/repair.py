@@ -10,7 +10,18 @@ from typing import Annotated, Any
 
 import typer
 
-from gym_restructure.cli.arguments import EnvAttrs, EnvKwargs, EnvOption, MoreKwargs, make_env_factory
+from gym_restructure.cli.arguments import (
+    Algo,
+    EnvAttrs,
+    EnvKwargs,
+    EnvOption,
+    Frames,
+    MoreKwargs,
+    NoStatistics,
+    StatisticsFile,
+    loading_options,
+    make_env_factory,
+)
 from gym_restructure.cli.output import JsonFlag, emit
 from gym_restructure.experiments.progress import progress
 
@@ -29,16 +40,10 @@ def repair(
     ] = None,
     episodes: Annotated[list[Path] | None, typer.Option(help="A log of the changed env. Repeatable.")] = None,
     fix: Annotated[Path | None, typer.Option(help="An earlier repair of the policy, to build on.")] = None,
-    algo: Annotated[
-        str | None,
-        typer.Option(help="For an SB3 file with your own classes: ppo, sac, ... This runs its code."),
-    ] = None,
-    statistics: Annotated[
-        Path | None, typer.Option(help="VecNormalize's file, if not beside the model.")
-    ] = None,
-    frame_stack: Annotated[
-        int | None, typer.Option(help="VecFrameStack's frames, if no config tells.")
-    ] = None,
+    algo: Algo = None,
+    statistics: StatisticsFile = None,
+    no_statistics: NoStatistics = False,
+    frame_stack: Frames = None,
     budget: Annotated[int | None, typer.Option(help="The most env steps to take.  [default: 20000]")] = None,
     success: Annotated[str | None, typer.Option(help="file.py:function that judges an episode.")] = None,
     min_return: Annotated[float | None, typer.Option(help="Instead: the least return of a success.")] = None,
@@ -98,7 +103,7 @@ def repair(
     if min_return is not None:
         code["success"] = lambda episode: episode.total_reward >= min_return
     _refuse_a_repair(policy)
-    old_policy = references.policy(policy, algo, statistics=statistics, frame_stack=frame_stack)
+    old_policy = references.policy(policy, **loading_options(algo, statistics, no_statistics, frame_stack))
     if fix is not None:
         old_policy = gr.load(fix, old_policy, code["features"], forbid=code["forbid"])
     settings: dict[str, Any] = {

@@ -6,7 +6,6 @@ both. Memories are never changed in place, so an episode can be continued twice 
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -146,11 +145,6 @@ class FrameStack:
 
 Step = TimeFeature | Normalize | FrameStack
 
-_ONE_STEP = 0.1
-"""One step changes most numbers of an observation by less than this share of their size."""
-_EVEN_SCALES = 10
-"""Adam's estimates of normalised inputs' mean squares lie within this factor of each other."""
-
 
 def raw_space(space: Space[Any], steps: Sequence[Step]) -> Space[Any]:
     """The env's observation space, given the network's."""
@@ -179,70 +173,6 @@ def steps_of(vec_env: Any) -> list[Step]:
             steps.append(own["time_feature"])
         vec_env = own.get("venv")
     return steps[::-1]
-
-
-def shows_normalisation(model: Any, space: Space[Any]) -> bool | None:
-    """Tell from a model's `vars` whether it was trained under VecNormalize. None if they do not show."""
-    seen, original = model.get("_last_obs"), model.get("_last_original_obs")
-    if not isinstance(space, spaces.Box | spaces.Dict):
-        return False
-    if original is None:
-        return None if seen is None else False
-    if "buffer_size" not in model:
-        return True  # An on-policy algorithm keeps the original observation only under VecNormalize.
-    if seen is None:
-        return None
-    # An off-policy one always keeps it: without VecNormalize, it is the observation one step earlier.
-    parts = (
-        [(space[name], seen[name], original[name]) for name in space]
-        if isinstance(space, spaces.Dict)
-        else [(space, seen, original)]
-    )
-    return any(_is_rescaled(*part) for part in parts) or None
-
-
-def seems_normalised(model: Any, squares: Sequence[Array]) -> bool:
-    """For an off-policy model that `shows_normalisation` leaves open: whether nothing speaks for raw inputs.
-
-    To run it without its statistics is the worse mistake, so doubt counts as normalised.
-
-    Args:
-        model: Its `vars`.
-        squares: Adam's mean squared gradient for each of the actor's parameters.
-    """
-    seen, original = model.get("_last_obs"), model.get("_last_original_obs")
-    if seen is None or original is None or _are_a_step_apart(all_numbers(seen), all_numbers(original)):
-        return False
-    # A first-layer weight's gradient is its input times the bias's, so the ratio of Adam's mean squares
-    # estimates each input's. Raw inputs differ in scale, though a few normalised ones may be constant.
-    for weight, bias in pairwise(squares):
-        if weight.ndim == 2 and bias.shape == weight.shape[:1]:
-            scales = np.sort(weight.sum(axis=0))
-            return bool(scales[-1] < _EVEN_SCALES * scales[len(scales) // 8])
-    return False
-
-
-def _are_a_step_apart(seen: Array, original: Array) -> bool:
-    """Under VecNormalize the two are one observation. Without it they are alike, unless the env was reset."""
-    if seen.shape != original.shape or not (is_used := (seen != 0) | (original != 0)).any():
-        return True
-    seen, original = seen[is_used], original[is_used]
-    # Normalising leaves no value as it was, and gives no whole number short of its clip.
-    is_raw = (seen == original) | ((seen % 1 == 0) & (np.abs(seen) < 5))
-    changes = np.abs(seen - original) / (np.abs(seen) + np.abs(original))
-    return bool(is_raw.mean() >= 0.25 or np.median(changes) < _ONE_STEP)
-
-
-def all_numbers(batch: Any) -> Array:
-    parts = [batch[name] for name in sorted(batch)] if isinstance(batch, dict) else [batch]
-    return np.concatenate([np.ravel(part) for part in parts], dtype=np.float64)
-
-
-def _is_rescaled(space: Space[Any], seen: Array, original: Array) -> bool:
-    if not isinstance(space, spaces.Box) or seen.shape != original.shape:
-        return False
-    is_inside = [bool(((space.low <= each) & (each <= space.high)).all()) for each in (seen, original)]
-    return seen.dtype != original.dtype or is_inside == [False, True]
 
 
 def _replacing(space: spaces.Dict, parts: dict[str, Space[Any]]) -> spaces.Dict:

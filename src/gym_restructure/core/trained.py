@@ -8,15 +8,8 @@ import numpy as np
 from gymnasium import Space, spaces
 
 from gym_restructure.core.mlp import FAMILIES, Array, Mlp, is_image
-from gym_restructure.core.preprocessing import (
-    Memories,
-    Normalize,
-    Step,
-    raw_space,
-    seems_normalised,
-    shows_normalisation,
-    steps_of,
-)
+from gym_restructure.core.normalisation import seems_normalised, shows_normalisation
+from gym_restructure.core.preprocessing import Memories, Normalize, Step, raw_space, steps_of
 
 
 class TrainedPolicy(ABC):

@@ -8,19 +8,16 @@ import numpy as np
 from gymnasium import Space, spaces
 
 from gym_restructure.core.mlp import Array
-from gym_restructure.core.preprocessing import (
-    Normalize,
-    Statistics,
-    all_numbers,
-    seems_normalised,
-    shows_normalisation,
-)
+from gym_restructure.core.normalisation import all_numbers, seems_normalised, shows_normalisation
+from gym_restructure.core.preprocessing import Normalize, Statistics
 from gym_restructure.io.preprocessing import statistics_from
 from gym_restructure.io.sb3.folders import ZooConfig
 from gym_restructure.io.sb3.model_file import ModelFile, is_model_file
 from gym_restructure.io.sb3.pickles import array_of, damage_as_value_error, read_pickle, space_of
 
 _HOW = "pass the file that VecNormalize.save wrote as statistics=, or put it beside the model"
+_CLOSE = 0.1
+"""After a reset, a raw model's observations lie so far apart that any statistics may narrow the gap."""
 
 
 class SavedStatistics(NamedTuple):
@@ -88,9 +85,12 @@ def find_statistics(model: ModelFile, config: ZooConfig | None, space: Space[Any
         return proven
     # A best model is saved before the last statistics are, so the two need not match.
     candidates = [each for each in candidates if not _belong_to_another_run(each, model)]
-    if len(candidates) == 1 and (is_normalised or _explains_last_observation(candidates[0], model)):
+    is_likely = is_normalised or seems_normalised(model.last_observations(), model.optimizer()[1])
+    if len(candidates) == 1 and (
+        is_normalised or _explains_last_observation(candidates[0], model, 1 if is_likely else _CLOSE)
+    ):
         return candidates[0]
-    if is_normalised or seems_normalised(model.last_observations(), model.optimizer()[1]):
+    if is_likely:
         names = ", ".join(each.path.name for each in candidates[:3])
         problem = (
             f"its statistics are unclear (beside it: {names})" if candidates else "its statistics are missing"
@@ -98,7 +98,7 @@ def find_statistics(model: ModelFile, config: ZooConfig | None, space: Space[Any
         raise ValueError(
             f"its last observations {'show' if is_normalised else 'suggest'} that it was trained under "
             f"VecNormalize, and {problem}: {_HOW}. "
-            "If its observations were not normalised, pass statistics=False to load_policy."
+            "If its observations were not normalised, pass statistics=False (--no-statistics)."
         )
     return None
 
@@ -123,14 +123,14 @@ def _belong_to_another_run(saved: SavedStatistics, model: ModelFile) -> bool:
     )
 
 
-def _explains_last_observation(saved: SavedStatistics, model: ModelFile) -> bool:
-    """Whether the last observation that a model saw is nearer to its raw one normalised than as it is."""
+def _explains_last_observation(saved: SavedStatistics, model: ModelFile, share: float) -> bool:
+    """Whether normalising leaves less than `share` of the gap between a model's last two observations."""
     seen, original = model.last_observations().values()
     if seen is None or original is None:
         return True  # It has seen none, so nothing speaks against the only statistics there are.
     scaled = Normalize(saved.statistics)(original, [])[0]
     seen, original, scaled = map(all_numbers, (seen, original, scaled))
-    return seen.shape != original.shape or np.linalg.norm(seen - scaled) < np.linalg.norm(seen - original)
+    return bool(np.linalg.norm(seen - scaled) < share * np.linalg.norm(seen - original))
 
 
 def _shapes(space: Space[Any]) -> dict[str, Any]:
