@@ -13,6 +13,7 @@ from gymnasium import spaces
 from hypothesis import given
 from hypothesis import strategies as st
 
+import gym_restructure as gr
 from gym_restructure.core.episodes import Runner
 from gym_restructure.core.policies import Actor
 from gym_restructure.core.spaces import Components, key_function, space_from_json, space_to_json
@@ -94,6 +95,21 @@ def test_observations_are_copied_from_an_env_that_reuses_its_buffer():
     episode = Runner(env).play(Actor(lambda observation: 0, env.action_space), seed=0, max_steps=3)
     assert episode.truncated
     assert len({observation.tobytes() for observation in episode.observations}) == 4
+
+
+def test_a_change_is_named_although_the_env_makes_it_to_the_action_in_place():
+    def halve(action):
+        action *= 0.5
+        return action
+
+    def swing(observation):
+        return np.float32([np.clip(-2 * observation[1] - 0.5 * observation[2], -2, 2)])
+
+    env = gym.wrappers.TransformAction(gym.make("Pendulum-v1"), halve, None)
+    episode = Runner(env).play(Actor(swing, env.action_space), seed=0, max_steps=5)
+    np.testing.assert_array_equal(episode.actions, list(map(swing, episode.observations[:-1])))
+    (change,) = gr.diagnose(swing, env, env_before=gym.make("Pendulum-v1"), budget=100, seed=0).changes
+    assert change.name.startswith("action_gain") and change.after == pytest.approx(0.5, abs=0.01)
 
 
 def test_a_description_is_found_only_through_wrappers_that_keep_its_meaning():

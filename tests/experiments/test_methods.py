@@ -231,6 +231,21 @@ def test_jump_start_hands_over_once_at_a_uniform_step():
     assert guided.mean(axis=0) == pytest.approx([0.8, 0.6, 0.4, 0.2], abs=0.06)
 
 
+def test_a_guiding_controller_sees_the_steps_that_it_does_not_take():
+    class Clock:
+        def reset(self):
+            self.time = -1
+
+        def __call__(self, observation):
+            self.time += 1
+            return [self.time / 10]
+
+    env = Guided(gym.make("Pendulum-v1"), Clock(), lambda step, *_: step == 3, seed=0)
+    env.reset(seed=0)
+    actions = [env.step(np.zeros(1))[4]["executed_action"][0] for _ in range(4)]
+    assert actions == pytest.approx([0, 0, 0, 0.3])
+
+
 def test_the_gate_keeps_a_policy_that_is_not_broken():
     scenario = replace(CORRIDOR, old_policy=lambda seed: lambda cell: JUMP if cell == 1 else WALK)
     record = run_method(scenario, METHODS["gate"], 0, stop_at=inf)

@@ -10,6 +10,7 @@ import gymnasium as gym
 import numpy as np
 
 from gym_restructure.core.policies import Mask, mask_reader
+from gym_restructure.core.spaces import copied
 
 MAX_EPISODE_STEPS = 100_000
 """An episode longer than this is taken for one that never ends."""
@@ -64,7 +65,7 @@ class Episode:
         """Add a step.
 
         Args:
-            action: What was passed to `env.step`.
+            action: What was passed to `env.step`, as it was before. Some envs change it in place.
             mask: The legal actions when it was chosen, or None.
             outcome: The five values that `env.step` returned.
         """
@@ -158,7 +159,7 @@ class Runner:
             mask = self._read_mask()
             action = player(episode.observations[-1], mask)
             self.steps += 1
-            episode.record(action, mask, self.env.step(action))
+            episode.record(action, mask, self.env.step(copied(action)))
             episode.truncated |= not episode.terminated and len(episode) == max_steps
             if after_step is not None and after_step(episode):
                 break

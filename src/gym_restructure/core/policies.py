@@ -4,7 +4,6 @@ import inspect
 import reprlib
 import textwrap
 from collections.abc import Callable, Sequence
-from copy import deepcopy
 from typing import Any
 
 import gymnasium as gym
@@ -14,7 +13,7 @@ from gymnasium.vector.utils import concatenate, create_empty_array
 from numpy.typing import NDArray
 
 from gym_restructure.core.isolation import isolated_copy
-from gym_restructure.core.spaces import check_discrete_action, unbatch
+from gym_restructure.core.spaces import check_discrete_action, copied, unbatch
 from gym_restructure.core.trained import LiveModel
 
 Mask = NDArray[np.bool_]
@@ -163,7 +162,7 @@ class Actor:
     def __call__(self, observation: Any, mask: Mask | None = None) -> Any:
         """Return the action for an `observation` and its `mask` of legal ones: an int if Discrete."""
         if not self._is_known:
-            observation = _copied(observation)
+            observation = copied(observation)
         if not self.has_predict:
             return self._checked(self.policy(observation))
         return self._checked(self.predict(observation, mask))
@@ -314,12 +313,6 @@ def _can_reset(policy: Any) -> bool:
     except (AttributeError, TypeError, ValueError):
         return False
     return True
-
-
-def _copied(observation: Any) -> Any:
-    if isinstance(observation, np.ndarray):
-        return observation.copy()
-    return observation if isinstance(observation, int | np.generic) else deepcopy(observation)
 
 
 def _stacked(space: Space[Any], observations: Sequence[Any]) -> Any:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from copy import deepcopy
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,13 @@ def check_count(name: str, value: Any, least: int = 1) -> int:
     if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < least:
         raise ValueError(f"{name}={value!r} is not allowed: expected an integer of at least {least}.")
     return int(value)
+
+
+def copied(element: Any) -> Any:
+    """A copy of an observation or an action, to hand to a policy or an env that may change it in place."""
+    if isinstance(element, np.ndarray):
+        return element.copy()
+    return element if isinstance(element, int | np.generic) else deepcopy(element)
 
 
 def key_function(space: Space[Any]) -> Callable[[Any], Hashable]:

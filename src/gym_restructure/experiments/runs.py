@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from gym_restructure.core.episodes import Episode, kept_observation
 from gym_restructure.core.objectives import Success
 from gym_restructure.core.randomness import isolated, use_one_torch_thread
+from gym_restructure.core.spaces import copied
 from gym_restructure.experiments.cpu_time import cpu_seconds
 from gym_restructure.experiments.level import ceiling, level_between
 from gym_restructure.experiments.probing import with_objective
@@ -57,7 +58,7 @@ class Meter(gym.Wrapper[Any, Any, Any, Any]):
         run, episode = self._run, self._episode
         # Scoring before the next step, not after the last, lets the learner digest the last one first.
         run.score_if_due()
-        outcome = self.env.step(action)
+        outcome = self.env.step(copied(action))
         run.steps += 1
         episode.record(action, None, outcome)
         if episode.finished:

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from gym_restructure.core.episodes import MAX_EPISODE_STEPS, Episode, Runner, kept_observation
 from gym_restructure.core.objectives import Success, checked_success, success_flag
 from gym_restructure.core.policies import Actor, Mask, check_spaces, is_stock, mask_reader
-from gym_restructure.core.spaces import key_function
+from gym_restructure.core.spaces import copied, key_function
 from gym_restructure.experiments.settings import describe
 
 SIDE_BY_SIDE = 50
@@ -171,7 +171,7 @@ class Scorer:
             for at, mask, action in zip(
                 states, masks, actions.tolist() if is_discrete else actions, strict=True
             ):
-                episodes[at].record(action, mask, envs[at].step(action))
+                episodes[at].record(action, mask, envs[at].step(copied(action)))
             states = {at: state for at, state in zip(states, after, strict=True) if not episodes[at].finished}
             if not states:
                 return episodes

@@ -7,6 +7,7 @@ import gymnasium as gym
 import numpy as np
 
 from gym_restructure.core.policies import Actor, mask_reader
+from gym_restructure.core.spaces import copied
 
 Schedule = Callable[[int, int, np.random.Generator], bool]
 """Whether the old policy acts, given the step of this episode and the length of the last one."""
@@ -32,12 +33,12 @@ class Guided(gym.Wrapper[Any, Any, Any, Any]):
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
         is_guided = self._schedule(self._step, self._last_length, self._rng)
-        # A recurrent policy has to see every observation, and shows that it is one at its first.
-        if is_guided or self._old.is_recurrent or self._step == 0:
+        # A policy with a state has to see every observation. A recurrent one shows its state at the first.
+        if is_guided or self._old.has_reset or self._old.is_recurrent or self._step == 0:
             old_action = self._old(self._observation, self._read_mask())
             action = old_action if is_guided else action
         self._step += 1
-        self._observation, reward, terminated, truncated, info = self.env.step(action)
+        self._observation, reward, terminated, truncated, info = self.env.step(copied(action))
         info = {**info, "controller": "old" if is_guided else "new", "executed_action": action}
         return self._observation, reward, terminated, truncated, info
 
