@@ -215,15 +215,17 @@ def test_a_scheduler_without_dask_says_what_to_install(monkeypatch):
         compare(methods=[never], scheduler="unused")
 
 
-def test_an_env_that_replaces_a_scenarios_is_also_the_one_scored():
+@pytest.mark.parametrize(("env", "env_before"), [("env", "env_before"), ("make_env", "make_old_env")])
+def test_an_env_that_replaces_a_scenarios_is_also_the_one_scored(env, env_before):
     def lake(row):
         return lambda: gym.make("FrozenLake-v1", desc=[row], is_slippery=False)
 
     scenario = Scenario(
         "lake", lake("SHG"), 20, old_policy=lambda seed: lambda obs: 2, make_scoring_env=lake("SHG")
     )
-    comparison = gr.compare(scenario, ["frozen"], env=lake("SFG"), seeds=1, eval_episodes=1)
-    assert comparison.runs[0].broken == 1
+    envs = {env: lake("SFG"), env_before: lake("SFG")}
+    (run,) = gr.compare(scenario, ["frozen"], seeds=1, eval_episodes=1, **envs).runs
+    assert (run.broken, run.before) == (1, 1)
 
 
 def test_an_env_keeps_the_changes_made_to_it():

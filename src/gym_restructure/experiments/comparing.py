@@ -104,7 +104,9 @@ def compare(
         isinstance(scenario, str) and scenario.lower().endswith(".toml")
     ):
         scenario, methods, seeds = read_comparison_file(Path(scenario), methods, seeds)
-    fields |= {"make_env": env and env_factory(env), "make_old_env": env_before and env_factory(env_before)}
+    for name, given in (("make_env", env), ("make_old_env", env_before)):
+        if given is not None:
+            fields[name] = env_factory(given)
     fields["old_policy"] = None if old_policy is None else policy_source(old_policy)
     scenario = _scenario(scenario, {name: value for name, value in fields.items() if value is not None})
     # This plays some episodes, so a mistake that all runs share is one error now, not one for each.
