@@ -6,7 +6,7 @@ from html.parser import HTMLParser
 import gymnasium as gym
 import numpy as np
 import pytest
-from corridor import Corridor, mend_after, never, walk
+from corridor import JUMP, WALK, Corridor, mend_after, never, walk
 from PIL import Image
 from repair_worlds import blocks, stacker
 
@@ -123,6 +123,33 @@ def test_a_repairs_report_states_the_steps_that_its_pictures_took(tmp_path):
         assert str(words) in report.text
     assert report.images[-1].format == "GIF"
     assert env.render_mode is None
+
+
+def test_the_pictures_take_no_forbidden_action(tmp_path):
+    taken, forbidden = set(), {(0, WALK), (3, JUMP)}
+
+    class Watched(Corridor):
+        start = None
+
+        def reset(self, *, seed=None, options=None):
+            cell, info = super().reset(seed=seed)
+            self.cell = cell if self.start is None else self.start
+            return self.cell, info
+
+        def step(self, action):
+            taken.add((self.cell, int(action)))
+            return super().step(action)
+
+    def page(result):
+        return Page(report_repair(result, env, tmp_path).read_text(encoding="utf-8"))
+
+    env = Watched()
+    result = gr.repair(walk, env, forbid=lambda *step: step in forbidden, budget=2_000, seed=0)
+    assert page(replace(result, old_episodes=[])).images[-1].format == "GIF"
+    # The env no longer replays its seeds, so a recorded walk from cell 1 would begin in cell 0.
+    env.start, fall = 0, Episode([1, 1], [WALK], [0.0], terminated=True, seed=0)
+    assert "its next action was forbidden" in page(replace(result, old_episodes=[(fall, False)])).text
+    assert taken.isdisjoint(forbidden)
 
 
 def test_the_report_of_the_blocks_shows_the_diagnosis_and_states_in_which_the_rule_applies(tmp_path):

@@ -15,6 +15,8 @@ from gym_restructure.core.episodes import Episode, Runner
 from gym_restructure.core.objectives import Success
 from gym_restructure.core.policies import Actor
 from gym_restructure.core.spaces import key_function
+from gym_restructure.fixes import NO_FIX, FixedPolicy
+from gym_restructure.fixes.limits import Limits
 from gym_restructure.ilp import show
 from gym_restructure.io.archive import PathLike
 from gym_restructure.repairing import RepairResult, SuccessRate
@@ -41,7 +43,7 @@ def report_repair(result: RepairResult, env: gym.Env[Any, Any], out: PathLike) -
     """Write `report.html` and its figures, and return the report's path.
 
     The pictures play some more episodes in `env`, and the report says how many steps they took. Where the env
-    cannot draw or step, the report says so in their place.
+    cannot draw or step, the report says so in their place. They take no action that the repair forbade.
 
     The animation needs `rgb_array` rendering. Without a screen, MuJoCo needs EGL or OSMesa (Debian's
     `libosmesa6`), which is found unless `MUJOCO_GL` is set.
@@ -57,7 +59,8 @@ def report_repair(result: RepairResult, env: gym.Env[Any, Any], out: PathLike) -
         >>> report_repair(repair(lambda obs: 2, lake, seed=0), lake, "report").name
         'report.html'
     """
-    folder, runner = Path(out), Runner(env)
+    limits = result.policy.limits
+    folder, runner = Path(out), Runner(env if limits.forbid is None else _WithinLimits(env, limits))
     details = json_text(result.to_json() | versions())
     result, addition = _completed(result, runner)
     success, meaning = _success(result)
@@ -89,6 +92,31 @@ def report_repair(result: RepairResult, env: gym.Env[Any, Any], out: PathLike) -
     return write_text(folder / "report.html", page.document(f"{name}: {result.status}", parts))
 
 
+class _WithinLimits(gym.Wrapper[Any, Any, Any, Any]):
+    """Stops at a forbidden action. A recorded one may be, if the env does not replay its seeds."""
+
+    def __init__(self, env: gym.Env[Any, Any], limits: Limits) -> None:
+        super().__init__(env)
+        self._limits = limits
+        self._observation: Any = None
+
+    def reset(self, **arguments: Any) -> tuple[Any, dict[str, Any]]:
+        self._observation, info = self.env.reset(**arguments)
+        return self._observation, info
+
+    def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
+        if self._limits.forbids(self._observation, action):
+            raise RuntimeError("the env did not replay an episode, and its next action was forbidden.")
+        outcome = self.env.step(action)
+        self._observation = outcome[0]
+        return outcome
+
+
+def _old_policy(result: RepairResult) -> FixedPolicy:
+    """The old policy as the repair played it: within the limits."""
+    return FixedPolicy(result.old_policy, NO_FIX, result.describer, result.policy.limits)
+
+
 def _completed(result: RepairResult, runner: Runner) -> tuple[RepairResult, str]:
     """Play each policy of which the repair scored no episode, and return a note on that."""
 
@@ -109,7 +137,7 @@ def _completed(result: RepairResult, runner: Runner) -> tuple[RepairResult, str]
         nonlocal result
         rows = []
         if not result.old_episodes:
-            judged, rate, mean = scored(result.old_policy)
+            judged, rate, mean = scored(_old_policy(result))
             result = replace(result, old_episodes=judged, before=rate, return_before=mean)
             rows.append("old")
         if result.policy.fix and not result.return_after.episodes:
@@ -259,7 +287,7 @@ def _animation(result: RepairResult, runner: Runner, success: Success, episodes:
     )
     if not (result.policy.fix and failed):
         return ""
-    old, new = (Actor(policy, runner.env.action_space) for policy in (result.old_policy, result.policy))
+    old, new = (Actor(policy, runner.env.action_space) for policy in (_old_policy(result), result.policy))
 
     def ending(episode: Episode) -> str:
         if _knows_success(result):
