@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from gymnasium import spaces
@@ -69,6 +71,16 @@ def test_an_env_with_no_budget_lends_only_its_description(examples):
     failure = gr.learn_failure(builder, env, episodes=episodes, budget=0, examples=examples)
     assert "on(" in "".join(failure.clauses)
     assert [failure(e.observations[0]) for e in episodes] == [not e.info["is_success"] for e in episodes]
+
+
+def test_a_log_is_read_against_the_envs_spaces():
+    episodes, env = log(changed_blocks(), 60, builder), changed_blocks()
+    as_text = [replace(each, observations=np.array(each.observations, float)) for each in episodes]
+    failure = gr.learn_failure(builder, env, episodes=as_text, budget=0)
+    assert [failure(e.observations[0]) for e in episodes] == [not e.info["is_success"] for e in episodes]
+    episodes[7].actions[0] = 99
+    with pytest.raises(ValueError, match="Episode 7 has the action 99"):
+        gr.learn_failure(builder, env, episodes=episodes, budget=0)
 
 
 @pytest.mark.parametrize(

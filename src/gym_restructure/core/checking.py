@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
-from gymnasium import Space, spaces
+from gymnasium import Env, Space, spaces
 
 from gym_restructure.core.episodes import Episode, kept_observation
 
@@ -13,6 +13,10 @@ Spaces = tuple[Space[Any], Space[Any]]
 
 _ANYTHING: Spaces = Space(), Space()
 _REWARD = spaces.Box(-np.inf, np.inf, (), np.float64)
+
+
+def spaces_of(env: Env[Any, Any] | None) -> Spaces:
+    return _ANYTHING if env is None else (env.observation_space, env.action_space)
 
 
 def checked_episodes(episodes: Any, env_spaces: Spaces = _ANYTHING, owner: str = "the env") -> list[Episode]:

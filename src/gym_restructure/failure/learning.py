@@ -105,7 +105,7 @@ def learn_failure(
     """
     check_count("budget", budget, least=1 if episodes is None else 0)
     runner = None if env is None else Runner(env, budget)
-    logged = [] if episodes is None else finished_episodes(episodes)
+    logged = [] if episodes is None else finished_episodes(episodes, env)
     if not logged and not (runner and budget):
         raise ValueError(
             "There is nothing to learn from: pass env, or episodes= that terminated or were truncated."
@@ -228,12 +228,15 @@ def _until_settled(source: _Source, candidates: Sequence[fitting.Fitter], descri
         labelled = source.collector.labelled()
         # A batch that a limit cut short, like the first, borrows episodes to be tested on.
         split = min(known or len(labelled), len(labelled) * 3 // 4)
+        failures = sum(episode.failed for episode in labelled[split:])
+        is_enough = min(failures, len(labelled) - split - failures) >= ENOUGH_OF_EACH
+        if not (is_enough or source.reached):
+            continue
         train, test = tally(labelled[:split]), tally(labelled[split:])
         scores = [fitting.confusion(fitting.fitted(fit, train, describer), test, describer) for fit in fits]
         best = _first_within(SIMPLER_WITHIN, scores)
         choice = _Choice(fits[best], scores[best], source.reached or "the held-out error settled")
-        failures = sum(episode.failed for episode in labelled[split:])
-        if min(failures, len(labelled) - split - failures) >= ENOUGH_OF_EACH:
+        if is_enough:
             errors.append(_error(scores[best]))
             fits = _worth_trying_again(fits, scores) or candidates[:1]
         settled = bool(errors) and (

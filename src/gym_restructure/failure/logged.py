@@ -5,15 +5,15 @@ from copy import deepcopy
 from typing import Any
 
 import numpy as np
-from gymnasium import Space, spaces
+from gymnasium import Env, Space, spaces
 
-from gym_restructure.core.checking import checked_episodes
+from gym_restructure.core.checking import checked_episodes, spaces_of
 from gym_restructure.core.episodes import Episode
 
 
-def finished_episodes(episodes: Iterable[Episode]) -> list[Episode]:
-    """Those that have an outcome."""
-    return [episode for episode in checked_episodes(episodes) if episode.finished]
+def finished_episodes(episodes: Iterable[Episode], env: Env[Any, Any] | None) -> list[Episode]:
+    """Those that have an outcome, in the form that `env` would give."""
+    return [episode for episode in checked_episodes(episodes, spaces_of(env)) if episode.finished]
 
 
 def logged_spaces(policy: Any, episodes: Sequence[Episode]) -> tuple[Space[Any], Space[Any]]:

@@ -9,7 +9,7 @@ from gymnasium import Space
 
 from gym_restructure.core.episodes import kept_observation
 from gym_restructure.core.features import STATE
-from gym_restructure.core.policies import Actor, Mask, check_spaces
+from gym_restructure.core.policies import Actor, Mask, check_spaces, is_stock
 from gym_restructure.core.situations import Describer
 from gym_restructure.core.words import body_in_words, readable
 from gym_restructure.descriptions import Description, Features
@@ -19,7 +19,7 @@ from gym_restructure.failure.logged import stands_for
 from gym_restructure.failure.report import FailureReport
 from gym_restructure.ilp import Mode, Rule, Slot, Struct, Theory, parse_clauses, write_aleph, write_progol
 from gym_restructure.io.archive import Archive, PathLike, is_archive, open_archive, write_archive
-from gym_restructure.io.fingerprint import Fingerprint, is_stock, probe_count
+from gym_restructure.io.fingerprint import Fingerprint, probe_count
 from gym_restructure.io.saved import naming
 from gym_restructure.prolog.terms import signature
 

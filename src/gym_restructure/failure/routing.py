@@ -8,10 +8,9 @@ from gymnasium import Space
 
 from gym_restructure.core.episodes import kept_observation
 from gym_restructure.core.features import count_numbers
-from gym_restructure.core.policies import Actor, Mask, check_spaces
+from gym_restructure.core.policies import Actor, Mask, check_spaces, is_stock
 from gym_restructure.core.spaces import key_function
 from gym_restructure.failure.predicate import FailurePredicate
-from gym_restructure.io.fingerprint import is_stock
 
 MAX_REMEMBERED = 2**16
 MAX_REMEMBERED_NUMBERS = 2**21

@@ -10,7 +10,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from gym_restructure.core.checking import checked_episodes
+from gym_restructure.core.checking import checked_episodes, spaces_of
 from gym_restructure.core.episodes import Episode
 from gym_restructure.io.archive import PathLike, check_unpacked_size, open_archive
 from gym_restructure.io.journal import KIND, Journal
@@ -73,12 +73,7 @@ def read_episodes(source: PathLike | Any, env: gym.Env[Any, Any] | None = None) 
         raise FileNotFoundError(f"There is no log {path}.")
     if path.is_file() and path.suffix.lower() == ".zip":
         with open_archive(path, KIND) as archive, naming(path):
-            saved = Journal.read(archive, path).episodes
-            return (
-                checked_episodes(saved, (env.observation_space, env.action_space))
-                if env
-                else checked_episodes(saved)
-            )
+            return checked_episodes(Journal.read(archive, path).episodes, spaces_of(env))
     episodes = []
     for part in _parts(path):
         with naming(part):
