@@ -1,6 +1,7 @@
 """Each kind of fix: what it does, worked out by hand, and what it says."""
 
 from copy import deepcopy
+from dataclasses import replace
 
 import gymnasium as gym
 import numpy as np
@@ -19,6 +20,7 @@ from gym_restructure.fixes import (
     Predictor,
     Residual,
     Rules,
+    Shield,
     Table,
     When,
 )
@@ -153,6 +155,22 @@ def test_a_residual_overrules_a_choice_by_more_than_1_and_only_with_a_legal_one(
     assert play(policy, [1.1, 0], [2, 0], mask=[1, 0, 1, 1]) == [0, 2]
 
 
+def test_a_shield_overrules_an_action_that_is_riskier_by_the_margin():
+    # The inputs are obs_1 and the one-hot action. Action 0 has the risk 0.2 up to obs_1 = 1 and then 0.9,
+    # action 1 has 0.3, and the others have 0.1.
+    places, thresholds = np.array([1, 2, 0, 0, 0, 0, 0]), np.array([0.5, 0.5, 1, 0, 0, 0, 0])
+    children, risks = np.array([1, 2, *range(3, 7), *np.repeat(range(3, 7), 2)]), [0, 0, 0, 1, 3, 2, 9]
+    shield = Shield(
+        ("obs_1",), ("obs_1",), 0.5, np.array([0]), places, children, thresholds, np.array(risks) / 10
+    )
+    policy = fixed(shield, lambda observation: 0, ACTIONS["discrete"])
+    assert play(policy, [5, 1], [0, 1.1]) == [0, 2]
+    assert play(policy, [0, 1.1], mask=[1, 1, 0, 0]) == [1]
+    assert play(fixed(replace(shield, margin=0.85), lambda _: 0, ACTIONS["discrete"]), [0, 1.1]) == [0]
+    with pytest.raises(ValueError, match="NaN"):
+        play(policy, [0, np.nan])
+
+
 def test_a_table():
     policy = fixed(Table({digest(2): 3}), lambda observation: 0, ACTIONS["discrete"], spaces.Discrete(3))
     assert policy.predict(np.arange(3))[0].tolist() == [0, 0, 3]
@@ -246,7 +264,8 @@ def test_one_is_not_one_point_zero_in_a_users_features():
     policy = fixed(
         rules("instead(S,1) :- count(S,1)."), lambda observation: 0, ACTIONS["discrete"], features=features
     )
-    assert play(policy, [-1, 0], [1, 0]) == [0, policy.fix.action(policy.describer, [1, 0], 0, None)]
+    assert play(policy, [-1, 0], [1, 0]) == [0, 0]
+    assert play(policy.with_rules("instead(S,1) :- count(S,1.0)."), [-1, 0], [1, 0]) == [0, 1]
 
 
 @pytest.mark.parametrize("count", [1, 8])

@@ -160,7 +160,7 @@ class Correction(Fix):
 
     @cached_property
     def has_memory(self) -> bool:
-        return any(each.kind in ("lead", "least") for each in self.adjustments)
+        return any(each.kind in EXTRA_MEMORY for each in self.adjustments)
 
     @property
     def size(self) -> int:

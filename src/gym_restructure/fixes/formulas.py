@@ -96,15 +96,15 @@ def tree_means(
     take: Callable[[Array, Array], Array] = np.take,
 ) -> Array:
     """For each of `count` choices, the mean value of the leaves that `[*x, *one-hot choice]` reaches."""
-    width, lanes = x.shape[-1], np.repeat(np.arange(count), len(roots))
+    width, choices = x.shape[-1], np.repeat(np.arange(count), len(roots))
     nothing = x[..., :1] > np.inf
     inputs = np.concatenate([x.astype(float), nothing + np.eye(count).ravel()], axis=-1)
     nodes = nothing.astype(np.int64) + np.tile(roots, count)
     for _ in range(depth):
         tested = take(places, nodes)
-        read = np.take_along_axis(inputs, tested + (tested >= width) * (lanes * count), axis=-1)
+        read = np.take_along_axis(inputs, tested + (tested >= width) * (choices * count), axis=-1)
         nodes = take(children, 2 * nodes + (read > take(thresholds, nodes)))
-    return take(values, nodes) @ (np.eye(count)[lanes] / len(roots))
+    return take(values, nodes) @ (np.eye(count)[choices] / len(roots))
 
 
 def overrule(scores: Array, old_index: Array, legal: Array | None) -> Array:

@@ -6,23 +6,20 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gym_restructure.core.situations import Describer
-from gym_restructure.fixes.fix import Fix, Inner, Memories, Steps
-from gym_restructure.fixes.formulas import linear, overrule, with_hidden_units
+from gym_restructure.fixes.feature_fix import FeatureFix, Floats
+from gym_restructure.fixes.fix import Inner, Memories, Steps
+from gym_restructure.fixes.formulas import linear, with_hidden_units
 from gym_restructure.fixes.wording import Phrase, counted, number
-
-Floats = NDArray[np.float64]
 
 MAX_TERMS_SAID = 6
 
 
 @dataclass(frozen=True, eq=False)
-class Residual(Fix):
-    """Adds `weights @ [*features, *old_action, 1]` to a continuous action.
+class Residual(FeatureFix):
+    """Adds `weights @ [*features, *old_action, 1]` to a continuous action, or scores the choices by it.
 
-    For a choice, that product scores each action, the old one gets 1 more, and the best legal one is taken.
     With `hidden`, the features are followed by the units `tanh(hidden @ [*features, *old_action, 1])`.
     """
 
@@ -31,8 +28,7 @@ class Residual(Fix):
     hidden: Floats | None = None
 
     def apply(self, steps: Steps, memories: Memories, inner: Inner) -> tuple[Any, Memories]:
-        old = steps.describer.actions.rows(inner(steps.observations))
-        features = steps.describer.state_features.matrix(steps.observations, self.names)
+        features, old = self.inputs(steps, inner)
         return self.act(steps, old, self.outputs(features, old)), memories
 
     def outputs(self, features: Floats, old: Floats) -> Floats:
@@ -44,19 +40,6 @@ class Residual(Fix):
             raise ValueError("The fix's residual gave NaN: an observation is not finite.")
         return outputs
 
-    @staticmethod
-    def act(steps: Steps, old: Floats, outputs: Floats) -> Any:
-        """The actions that these `outputs` make of the `old` ones."""
-        actions = steps.describer.actions
-        if actions.is_continuous:
-            return actions.from_rows(old + outputs)
-        legal = None
-        if steps.masks is not None:
-            legal = np.zeros(outputs.shape, dtype=bool)
-            for row, mask in enumerate(steps.masks):
-                legal[row, actions.legal(mask)] = True
-        return actions.from_rows(overrule(outputs, old, legal))
-
     def check(self, describer: Describer) -> None:
         actions = describer.actions
         inputs, units = len(self.names) + actions.width + 1, 0 if self.hidden is None else len(self.hidden)
@@ -64,10 +47,7 @@ class Residual(Fix):
         for weights, shape in ((self.weights, (outputs, units + inputs)), (self.hidden, (units, inputs))):
             if weights is not None and (weights.shape != shape or not np.isfinite(weights).all()):
                 raise ValueError(f"The fix's residual needs finite weights of shape {shape}.")
-        check_numeric(self.names, describer, "residual")
-
-    def is_vectorised(self, describer: Describer) -> bool:
-        return describer.features is None
+        super().check(describer)
 
     def phrases(self, describer: Describer) -> list[Phrase]:
         weights = counted(self.size, "weight")
@@ -98,11 +78,3 @@ class Residual(Fix):
     def from_data(cls, data: Mapping[str, Any]) -> "Residual":
         hidden = np.array(data["hidden"], dtype=float) if "hidden" in data else None
         return cls(tuple(data["names"]), np.array(data["weights"], dtype=float), hidden)
-
-
-def check_numeric(names: tuple[str, ...], describer: Describer, reader: str) -> None:
-    kinds = describer.state_features.kinds
-    # A callable's features are named by its first call.
-    for name in names if kinds or not callable(describer.features) else ():
-        if kinds.get(name, "label") == "label":
-            raise ValueError(f"The fix's {reader} reads {name!r}, which is no numeric feature.")

@@ -8,16 +8,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gym_restructure.core.situations import Describer
-from gym_restructure.fixes.fix import Fix, Inner, Memories, Steps
+from gym_restructure.fixes.feature_fix import FeatureFix
+from gym_restructure.fixes.fix import Inner, Memories, Steps
 from gym_restructure.fixes.formulas import tree_means
-from gym_restructure.fixes.residual import Residual, check_numeric
 from gym_restructure.fixes.wording import Phrase, counted, listed, number
 
 MAX_DEPTH = 24
 
 
 @dataclass(frozen=True, eq=False)
-class Shield(Fix):
+class Shield(FeatureFix):
     """Regression trees estimate each action's risk. They read the features `names`, then the action, one-hot.
 
     Attributes:
@@ -39,11 +39,11 @@ class Shield(Fix):
     risks: NDArray[np.float64]
 
     def apply(self, steps: Steps, memories: Memories, inner: Inner) -> tuple[Any, Memories]:
-        describer = steps.describer
-        old = describer.actions.rows(inner(steps.observations))
-        features = describer.state_features.matrix(steps.observations, self.names)
-        scores = tree_means(features, *self.arguments(len(describer.actions.choices)))
-        return Residual.act(steps, old, scores), memories
+        features, old = self.inputs(steps, inner)
+        if np.isnan(features).any():
+            raise ValueError("The fix's shield cannot judge an observation with NaN in it.")
+        scores = tree_means(features, *self.arguments(len(steps.describer.actions.choices)))
+        return self.act(steps, old, scores), memories
 
     def arguments(self, choices: int) -> tuple[Any, ...]:
         """Those of `tree_means`, but for the features. In its scores, the margin is the old action's lead."""
@@ -58,10 +58,7 @@ class Shield(Fix):
         is_finite = 0 < self.margin < np.inf and np.isfinite(self.risks).all()
         if not (choices and self.names and len(self.roots) and fits and has_shape and is_finite):
             raise ValueError("The fix's shield is damaged, or does not fit the spaces.")
-        check_numeric(self.names, describer, "shield")
-
-    def is_vectorised(self, describer: Describer) -> bool:
-        return describer.features is None
+        super().check(describer)
 
     def phrases(self, describer: Describer) -> list[Phrase]:
         words = (

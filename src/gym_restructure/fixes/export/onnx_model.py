@@ -4,7 +4,7 @@ import itertools
 import math
 import operator
 from collections.abc import Callable, Iterator, Sequence
-from functools import reduce
+from functools import partial, reduce
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
@@ -140,7 +140,10 @@ class _Model(Target):
         return self._graph.node("Gather", [table, index.astype(np.int64).reshape()], table[:1], axis=0)
 
     def call(self, name: str, formula: Callable[..., Any], *arguments: Any) -> Value:
-        return formula(*arguments, take) if formula is tree_means else formula(*arguments)
+        return formula(*arguments)
+
+    def tree_scores(self, features: Value, *trees: Any) -> Value:
+        return partial(tree_means, take=take)(features, *trees)
 
     def call_with_memory(
         self, name: str, formula: Callable[..., Any], x: Value, width: int, *more: Any

@@ -113,6 +113,9 @@ class Target(ABC):
     def only_where(self, holds: Value, action: Callable[[], Value], old: Value) -> Value:
         return self.either("action", holds, action(), old)
 
+    def tree_scores(self, features: Value, *trees: Any) -> Value:
+        return self.call("scores", formulas.tree_means, features, *trees)
+
     def repaired(self, layers: Sequence["PatchedPolicy"], observation: Value) -> Value:
         """The action of a repair, given it and those beneath it."""
         layer, old_actions = layers[0], []
@@ -168,9 +171,8 @@ class Target(ABC):
             case Residual():
                 return self.with_residual(fix, observation, action, self.legal)
             case Shield():
-                arguments = fix.arguments(len(self.describer.actions.choices))
-                features = self._features(observation, fix.names)
-                scores = self.call("scores", formulas.tree_means, features, *arguments)
+                trees = fix.arguments(len(self.describer.actions.choices))
+                scores = self.tree_scores(self._features(observation, fix.names), *trees)
                 return self.call("action", formulas.overrule, scores, action, self.legal())
             case Rules():
                 return self.by_rules(fix, observation, action)

@@ -1,4 +1,4 @@
-"""Runs NumPy formulas on stand-ins for arrays, and so records them as ONNX nodes."""
+"""Runs NumPy formulas on symbolic tensors, and so records them as ONNX nodes."""
 
 from collections.abc import Sequence
 from typing import Any
