@@ -7,7 +7,7 @@ import corridor
 import pytest
 
 from gym_restructure import __version__
-from gym_restructure.cli import COMMANDS, DEBUG_VARIABLE, main
+from gym_restructure.cli import DEBUG_VARIABLE, main
 
 USERS_CODE = """
 
@@ -66,7 +66,7 @@ assert not {"torch", "numba", "matplotlib", "scipy", "joblib", "rich", "pybullet
 """
     shown = subprocess.check_output([sys.executable, "-c", script], text=True)
     commands = [line.split()[0] for line in shown.partition("Commands:\n")[2].splitlines()]
-    assert commands == [command.__name__ for command in COMMANDS]
+    assert commands == ["demo", "diagnose", "repair", "compare", "benchmark", "reproduce", "ilp"]
 
 
 def test_json_is_alone_on_stdout_whatever_the_env_prints(study, capfd, tmp_path):

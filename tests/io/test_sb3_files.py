@@ -274,12 +274,12 @@ class Scattered(gym.Env):
     action_space = THREE
 
     def __init__(self, size, dtype=np.float32, has_flag=False):
-        self.observation_space = spaces.Box(-np.inf, np.inf, (4,), dtype)
+        self.observation_space = spaces.Box(-np.inf, np.inf, (6,), dtype)
         self.size, self.has_flag = size, has_flag
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
-        observation = self.np_random.uniform(-self.size, self.size, 4).astype(self.observation_space.dtype)
+        observation = self.np_random.uniform(-self.size, self.size, 6).astype(self.observation_space.dtype)
         observation[0] = np.sign(observation[0]) if self.has_flag else observation[0]
         return observation, {}
 

@@ -56,13 +56,13 @@ def _is_importable_user_code(function: FunctionType) -> bool:
 
 def _unnamed(function: FunctionType) -> FunctionType:
     """The same function under a name that cannot be imported, so that cloudpickle copies it by value."""
-    twin = FunctionType(
+    copy = FunctionType(
         function.__code__,
         function.__globals__,
         function.__name__,
         function.__defaults__,
         function.__closure__,
     )
-    twin.__kwdefaults__, twin.__dict__ = function.__kwdefaults__, function.__dict__
-    twin.__qualname__ = f"<locals>.{function.__qualname__}"
-    return twin
+    copy.__kwdefaults__, copy.__dict__ = function.__kwdefaults__, function.__dict__
+    copy.__qualname__ = f"<locals>.{function.__qualname__}"
+    return copy

@@ -12,7 +12,7 @@ import numpy as np
 from gymnasium import spaces
 from numpy.typing import NDArray
 
-from gym_restructure.core.preprocessing import FrameStack, Step, TimeFeature, steps_of
+from gym_restructure.core.preprocessing import Step
 from gym_restructure.core.trained import LiveModel
 from gym_restructure.experiments.runs import Run
 from gym_restructure.repairing.constants import FINETUNING_EPSILON
@@ -148,23 +148,11 @@ def _hyperparameters(model: Any, names: list[str]) -> dict[str, Any]:
 
 def behind(preprocessing: Sequence[Step], env: gym.Env[Any, Any]) -> Any:
     """Put `env` behind new VecEnv wrappers that do what a model's own do, with the statistics frozen."""
-    from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack
+    from stable_baselines3.common.vec_env import DummyVecEnv
 
-    from gym_restructure.io.sb3.training import VecTimeFeature
+    from gym_restructure.io.sb3.training import preprocessed
 
-    wrapped: Any = DummyVecEnv([lambda: env])
-    for step in preprocessing:
-        if isinstance(step, TimeFeature):
-            wrapped = VecTimeFeature(wrapped, step)
-        elif isinstance(step, FrameStack):
-            wrapped = VecFrameStack(wrapped, step.frames, "first" if step.channels_first is True else None)
-        else:
-            steps_of(step.statistics)  # Mends an unpickled VecNormalize, which could not be copied.
-            normaliser = deepcopy(step.statistics)
-            normaliser.set_venv(wrapped)
-            normaliser.training = False
-            wrapped = normaliser
-    return wrapped
+    return preprocessed(DummyVecEnv([lambda: env]), preprocessing)
 
 
 def _credit_executed_action(variables: dict[str, Any]) -> None:

@@ -2,7 +2,7 @@
 
 import inspect
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from typing import TYPE_CHECKING, Any
 
@@ -20,9 +20,10 @@ from stable_baselines3.common.utils import LinearSchedule
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecEnvWrapper, VecFrameStack, VecNormalize
 
 from gym_restructure.core.policies import check_spaces
-from gym_restructure.core.preprocessing import FrameStack, Moments, Statistics, TimeFeature, steps_of
+from gym_restructure.core.preprocessing import FrameStack, Moments, Statistics, Step, TimeFeature, steps_of
 from gym_restructure.core.spaces import check_count
 from gym_restructure.io.networks import decode
+from gym_restructure.io.preprocessing import statistics_from
 
 if TYPE_CHECKING:
     from gym_restructure.io.sb3.agent import SB3Agent
@@ -58,13 +59,18 @@ def wrap_env(agent: "SB3Agent", env: Any, n_envs: int | None, update_statistics:
     space, own = wrapped.observation_space, agent.observation_space
     if isinstance(space, spaces.Dict) and isinstance(own, spaces.Dict) and list(space) != list(own):
         raise ValueError(f"The env's keys are in the order {list(space)}, but the network reads {list(own)}.")
-    for step in agent.preprocessing:
+    return preprocessed(wrapped, agent.preprocessing, update_statistics)
+
+
+def preprocessed(wrapped: VecEnv, steps: Sequence[Step], update_statistics: bool = False) -> VecEnv:
+    """Put a raw VecEnv behind new wrappers that take these steps. The statistics are copied."""
+    for step in steps:
         if isinstance(step, TimeFeature):
             wrapped = VecTimeFeature(wrapped, step)
         elif isinstance(step, FrameStack):
             wrapped = VecFrameStack(wrapped, step.frames, _channels_order(step.channels_first))
         else:
-            wrapped = _normalised(wrapped, step.statistics, update_statistics)
+            wrapped = _normalised(wrapped, statistics_from(vars(step.statistics)), update_statistics)
     return wrapped
 
 
@@ -95,7 +101,7 @@ def _channels_order(first: bool | dict[str, bool]) -> Any:
 def _normalised(env: VecEnv, statistics: Statistics, training: bool) -> VecNormalize:
     def running(moments: Moments) -> RunningMeanStd:
         found = RunningMeanStd()
-        vars(found).update(deepcopy(vars(moments)))
+        vars(found).update(vars(moments))
         return found
 
     settings = {name: value for name, value in vars(statistics).items() if not name.endswith("_rms")}
