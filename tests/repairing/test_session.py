@@ -216,3 +216,17 @@ def test_any_treatment_ends_within_the_budget_and_reopens_as_it_was(
     assert session.result().env_steps == env.steps <= budget
     session.save(path := tmp_path_factory.mktemp("session") / "session.zip")
     assert gist(reopen(world, path).result()) == gist(session.result())
+
+
+@pytest.mark.parametrize("world", WORLDS)
+def test_a_refused_fix_is_not_asked_for_again(world):
+    (session, env), refused = begin(world), []
+    while request := session.ask():
+        fix = session._dispatcher.find(request).play.fix
+        assert fix not in refused
+        if request.purpose == "Trying a fix" and len(refused) < 3:
+            refused.append(fix)
+            session.refuse()
+        else:
+            session.tell(run(request, env))
+    assert refused

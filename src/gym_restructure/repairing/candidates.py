@@ -17,6 +17,7 @@ class Candidate:
         prior: The mean score expected before any episode, or None for the old policy's.
         prior_weight: For how many episodes that counts.
         prior_spread: How much its scores are expected to vary.
+        is_backed: Whether a trusted twin predicts a gain that a few real episodes could not show or refute.
         trials: Its episodes. One that was given up counts against it, with the worst score.
         test: The test of the goal, once it has been given a share of the error rate.
         lost_starts: How many starts it failed from, on which the old policy was then seen to succeed.
@@ -29,6 +30,7 @@ class Candidate:
     prior: float | None = None
     prior_weight: float = 0.0
     prior_spread: float = 0.0
+    is_backed: bool = False
     trials: list[Trial] = field(default_factory=list)
     scores: list[float] = field(default_factory=list)
     test: BettingTest | None = None

@@ -19,6 +19,10 @@ SIZE_COST = 0.1
 # Judging a fix.
 PRIOR_EPISODES, INHERITED_EPISODES = 2.0, 20.0
 """For how many episodes a prediction counts, and at most the record of a fix that it supersedes."""
+EPISODES_TO_SHOW = 8
+"""So many of each policy put a gain of one standard deviation two standard errors from zero."""
+BAD_LUCK = 1.5
+"""In standard errors: how far a fix may trail the old policy, if its scores were expected to vary."""
 SCREENING_EPISODES = 2
 """A fix's first episodes may be given up in a loop, and are no part of its test."""
 RUN_STEPS, RUN_EPISODES, LEAST_EPISODES, LEAST_RETURNS = 1000, 35, 8, 3

@@ -21,7 +21,7 @@ from gym_restructure.repairing import constants
 from gym_restructure.repairing.candidates import Candidate
 from gym_restructure.repairing.log import Trial
 from gym_restructure.repairing.protocol import Play, Proposal
-from gym_restructure.repairing.race import Race
+from gym_restructure.repairing.race import OUT_OF_SEARCH_STEPS, Race
 from gym_restructure.repairing.requests import Call, EpisodePolicy, Request
 from gym_restructure.repairing.settings import Setup
 
@@ -111,7 +111,7 @@ class Dispatcher:
     @property
     def is_finished(self) -> bool:
         """Whether it is over, and higher limits would not help."""
-        is_limited = self.ending != self.race.ending or self.ending == OUT_OF_STEPS
+        is_limited = self.ending != self.race.ending or self.ending == OUT_OF_SEARCH_STEPS
         return self.is_over and (self.is_shown or not is_limited or not self.log.budget)
 
     @property

@@ -46,6 +46,7 @@ class Proposal(NamedTuple):
         supersedes: It rests on all that the proposer's last fix did and more, so is presumed no worse.
         unfixed: What the same model predicts of the old policy, in case that has not been played yet.
         spread: The standard deviation of its scores in that model.
+        is_trusted: Whether that model fits the real steps, as a twin may.
     """
 
     fix: Fix
@@ -53,6 +54,7 @@ class Proposal(NamedTuple):
     supersedes: bool = False
     unfixed: float | None = None
     spread: float = 0.0
+    is_trusted: bool = False
 
 
 class Quote(NamedTuple):

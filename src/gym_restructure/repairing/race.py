@@ -21,6 +21,7 @@ from gym_restructure.repairing.requests import EpisodePolicy
 from gym_restructure.repairing.verifier import Verifier
 
 TWIN = "fixes from the twin"
+OUT_OF_SEARCH_STEPS = "The search used up its share of the budget."
 _ALL_TRIED = "Every kind of fix that suits this env has been tried."
 
 
@@ -161,7 +162,7 @@ class Race:
                 bidder.wakes_at = 1.1 * self.log.steps + 1
             case Proposal():
                 candidate = bidder.reply = self.verifier.enter(message, bidder.name)
-                if bidder.name != TWIN and self._is_vetoed(bidder, message.fix):
+                if self._is_vetoed(bidder, message.fix):
                     self.verifier.refuse(candidate)
                 else:
                     yield from self._challenge(candidate)
@@ -173,8 +174,15 @@ class Race:
                 ]
 
     def _is_vetoed(self, bidder: _Bidder, fix: Fix) -> bool:
-        """Keep off the real env a fix that the twin expects to harm. A proposer of many such gives up."""
-        is_vetoed = bool(fix) and self.log.is_worse_in_twin(fix)
+        """Keep off the real env a fix that was refused, or that the twin expects to harm.
+
+        A proposer of many such in a row gives up, since it would else go on for ever at no cost.
+        """
+        known = self.verifier.candidates.get(fix)
+        is_vetoed = bool(fix) and (
+            (known is not None and known.is_refused)
+            or (bidder.name != TWIN and self.log.is_worse_in_twin(fix))
+        )
         bidder.vetoes = bidder.vetoes + 1 if is_vetoed else 0
         if bidder.vetoes >= constants.MOST_REFUSALS:
             bidder.wakes_at = math.inf
@@ -244,7 +252,7 @@ class Race:
         # The more fixes there are to choose from, the more steps are kept back for choosing.
         reserve = min(2 * settling * len(verifier.candidates) ** 0.25, constants.RESERVE * log.budget)
         if log.steps >= log.budget - reserve and verifier.leader.fix:
-            return "The budget ran out."
+            return OUT_OF_SEARCH_STEPS
         grace = max(10 * settling, min(log.budget / 4, constants.GRACE_STEPS))
         if (
             verifier.improves(verifier.leader)

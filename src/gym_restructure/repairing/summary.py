@@ -12,6 +12,7 @@ from gym_restructure.fixes.wording import listed
 from gym_restructure.repairing import constants
 from gym_restructure.repairing.candidates import Candidate
 from gym_restructure.repairing.estimates import MeanReturn, SuccessRate, amount
+from gym_restructure.repairing.gains import chance_of_no_gain
 from gym_restructure.repairing.race import Race
 from gym_restructure.repairing.result import RepairResult, Status
 from gym_restructure.repairing.verifier import Verifier
@@ -97,8 +98,9 @@ def _chosen(verifier: Verifier) -> Candidate:
     )
     if is_suspect and leader.episodes and not verifier.improves(leader):
         return old
-    is_measured = min(old.episodes, leader.episodes) >= constants.LEAST_EPISODES
-    return old if is_measured and verifier.chance_of_no_gain(leader) > constants.NO_SIGN_OF_GAIN else leader
+    is_measured = min(old.episodes, leader.episodes) >= constants.LEAST_EPISODES and not leader.is_backed
+    has_no_sign = chance_of_no_gain(leader, old, verifier.objective.is_success) > constants.NO_SIGN_OF_GAIN
+    return old if is_measured and has_no_sign else leader
 
 
 def _status(verifier: Verifier, best: Candidate) -> Status:

@@ -3,12 +3,13 @@
 import math
 from functools import partial
 
-from scipy import special, stats
+from scipy import special
 
 from gym_restructure.fixes import NO_FIX
 from gym_restructure.repairing import constants
 from gym_restructure.repairing.betting import BettingTest
 from gym_restructure.repairing.candidates import Candidate
+from gym_restructure.repairing.gains import evidence_of_gain
 from gym_restructure.repairing.log import Log, Trial
 from gym_restructure.repairing.protocol import Play, Proposal
 
@@ -51,9 +52,22 @@ class Verifier:
             if proposal.supersedes and (last := self._latest.get(proposer)):
                 candidate.prior = max(self.estimate(last), candidate.prior or -math.inf) + 1e-6
                 candidate.prior_weight = min(last.prior_weight + last.episodes, constants.INHERITED_EPISODES)
+            if proposal.is_trusted:
+                self._back(candidate, proposal)
             self._latest[proposer] = candidate
             self._update_leader()
         return self.candidates[fix]
+
+    def _back(self, candidate: Candidate, proposal: Proposal) -> None:
+        """Where luck hides a predicted gain, the prediction counts for as many episodes as would show it."""
+        assert proposal.predicted is not None and proposal.unfixed is not None
+        gain = max(proposal.predicted - proposal.unfixed, 1e-100)
+        episodes = min(
+            constants.EPISODES_TO_SHOW * (proposal.spread / gain) ** 2, constants.INHERITED_EPISODES
+        )
+        if episodes > constants.PRIOR_EPISODES:
+            candidate.is_backed, candidate.prior = True, max(proposal.predicted, candidate.prior or -math.inf)
+            candidate.prior_weight = self.old.prior_weight = max(episodes, candidate.prior_weight)
 
     def request(self, candidate: Candidate, seed: int | None = None) -> Play:
         """Ask for one more episode of a candidate. It gets its test once its record reaches the goal."""
@@ -128,7 +142,14 @@ class Verifier:
         for candidate in self.candidates.values():
             trials = candidate.trials
             vars(candidate).update(
-                vars(Candidate(candidate.fix, candidate.proposer, None, candidate.prior_weight))
+                vars(
+                    Candidate(
+                        candidate.fix,
+                        candidate.proposer,
+                        None,
+                        constants.PRIOR_EPISODES * bool(candidate.fix),
+                    )
+                )
             )
             for trial in trials:
                 candidate.add(trial, float(trial.succeeded))
@@ -191,9 +212,10 @@ class Verifier:
         )
         if not old.episodes and old.prior is not None:
             usual = old.prior
-        if candidate is old:
+        if candidate is old and not old.prior_weight:
             return usual
-        prior, weight = usual if candidate.prior is None else candidate.prior, candidate.prior_weight
+        prior = self.estimate(old) if candidate.prior is None else candidate.prior
+        weight = candidate.prior_weight
         if not self.objective.is_success and candidate.episodes:
             # A return far from the prior, by the noise seen so far, shows that the prior was wrong.
             noise = (
@@ -221,23 +243,30 @@ class Verifier:
 
     def contenders(self) -> list[Candidate]:
         """The harmless fixes that look better than the old policy, latest first."""
-        old, usual = self.old, self.estimate(self.old)
+        usual = self.estimate(self.old)
         return [
             each
             for each in reversed(self.candidates.values())
-            if self.estimate(each) > usual
-            and (each.mean >= old.mean or not old.episodes or each.episodes < self._benefit_of_doubt(each))
-            and not (each.is_refused or self.harms(each))
+            if self.estimate(each) > usual and not (self._trails(each) or each.is_refused or self.harms(each))
         ]
 
-    def _benefit_of_doubt(self, candidate: Candidate) -> int:
-        """For how many episodes a fix may trail the old policy: some, if its scores are known to vary."""
-        return max(constants.LEAST_RETURNS, int(candidate.prior_weight)) if candidate.prior_spread else 1
+    def _trails(self, candidate: Candidate) -> bool:
+        """Whether its record is below the old policy's, by more than the luck that was expected of it."""
+        old = self.old
+        if not (candidate.episodes and old.episodes):
+            return False
+        luck = candidate.prior_spread * math.sqrt(1 / candidate.episodes + 1 / old.episodes)
+        return candidate.mean < old.mean - constants.BAD_LUCK * luck
 
     def unlucky(self) -> list[Candidate]:
         """Where luck plays a part: each proposer's latest fix, if it is too little tried to write off."""
-        latest = self._latest.values() if self.log.is_noisy else ()
-        return [each for each in latest if each.episodes < constants.LEAST_EPISODES and not each.is_refused]
+        return [
+            each
+            for each in self._latest.values()
+            if (self.log.is_noisy or each.is_backed)
+            and each.episodes < max(constants.LEAST_EPISODES, each.is_backed * each.prior_weight)
+            and not each.is_refused
+        ]
 
     def _update_leader(self) -> None:
         def merit(candidate: Candidate) -> tuple[bool, float]:
@@ -262,26 +291,10 @@ class Verifier:
         gain = self.estimate(candidate) - self.estimate(self.old)
         return gain > self.error(candidate) + self.error(self.old)
 
-    def chance_of_no_gain(self, candidate: Candidate) -> float:
-        """The one-sided p-value of a fix against the old policy: Fisher's exact test, or Welch's."""
-        old = self.old
-        if self.objective.is_success:
-            wins, old_wins = (round(each.mean * each.episodes) for each in (candidate, old))
-            total = candidate.episodes + old.episodes
-            return (
-                float(stats.hypergeom.sf(wins - 1, total, wins + old_wins, candidate.episodes))
-                if wins
-                else 1.0
-            )
-        if min(candidate.episodes, old.episodes) < constants.LEAST_RETURNS:
-            return 1.0
-        least = 1e-9 * (abs(candidate.mean) + abs(old.mean) + 1e-9)
-        records = [(each.mean, max(each.deviation, least), each.episodes) for each in (candidate, old)]
-        return float(stats.ttest_ind_from_stats(*records[0], *records[1], False, "greater").pvalue)
-
     def improves(self, candidate: Candidate) -> bool:
-        """Whether it beats the old policy, with the error rate divided among all the fixes tried."""
-        return self.chance_of_no_gain(candidate) < ALPHA / max(len(self.candidates), 2)
+        """Whether it is shown to beat the old policy, with the error rate divided among all the fixes."""
+        evidence = evidence_of_gain(candidate, self.old, self.objective.is_success)
+        return evidence * ALPHA >= max(len(self.candidates) - 1, 1)
 
     @property
     def can_pair(self) -> bool:

@@ -125,9 +125,11 @@ class Ladder:
             self.score = self.unfixed = self.predict(NO_FIX, is_thorough=True)
             if self.unfixed >= harmless:
                 return
-        for fix in (earlier, undone):
-            if not self._is_enough(self.score):
-                self.consider(fix)
+        if earlier and self.predict(earlier, is_thorough=True) > self.predict(NO_FIX, is_thorough=True):
+            # It has passed a test before, so a few unlucky starts must not undo all that work.
+            self.best, self.score, self.unfixed = earlier, self.predict(earlier), self.predict(NO_FIX)
+        if not self._is_enough(self.score):
+            self.consider(undone)
         for rung in (self._predictors(undone), self._rungs_around(undone), train(self._trials, self._until)):
             while self._goes_on and (found := next(rung, None)) is not None:
                 self.consider(found)

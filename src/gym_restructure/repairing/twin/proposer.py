@@ -116,7 +116,12 @@ class TwinProposer:
                 continue
             best = found["best"]
             candidate = yield Proposal(
-                best, found["score"], supersedes=True, unfixed=found["unfixed"], spread=found["spread"]
+                best,
+                found["score"],
+                supersedes=True,
+                unfixed=found["unfixed"],
+                spread=found["spread"],
+                is_trusted=found["is_sound"],
             )
 
     def _new_ladder(self, diagnosis: Callable[[], Diagnosis], until: float) -> Ladder:
