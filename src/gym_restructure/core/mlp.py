@@ -1,6 +1,6 @@
 """The greedy action of SB3's stock MLP policies, in NumPy. One call of torch costs more than the sums do."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -120,11 +120,7 @@ class Mlp:
 
     def __call__(self, observations: Any, masks: Array | None = None) -> Array:
         """Return the greedy actions for a batch."""
-        values, activate = _flattened(self.observation_space, observations), ACTIVATIONS[self.activation]
-        for depth, (weight, bias) in enumerate(self.layers):
-            values = (activate(values) if depth else values) @ weight
-            if bias is not None:
-                values += bias
+        values = forward(self.layers, self.activation, _flattened(self.observation_space, observations))
         if isinstance(self.action_space, spaces.Box):
             return self._continuous(values, self.action_space)
         if np.isnan(values).any():
@@ -154,6 +150,16 @@ class Mlp:
         if scores.shape[1:] == space.shape:
             return (scores > 0).astype(np.float32)
         return scores.reshape(len(scores), -1, 2).argmax(axis=2)  # A maskable policy scores both values.
+
+
+def forward(layers: Sequence[Layer], activation: str, values: Array) -> Array:
+    """The output of the last layer, which has no activation."""
+    activate = ACTIVATIONS[activation]
+    for depth, (weight, bias) in enumerate(layers):
+        values = (activate(values) if depth else values) @ weight
+        if bias is not None:
+            values += bias
+    return values
 
 
 def linear_layers(weights: Mapping[str, Array], part: str) -> list[Layer]:

@@ -1,7 +1,7 @@
 """A trained SB3 network as a policy on the env's raw observations."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -30,6 +30,16 @@ class TrainedPolicy(ABC):
     @abstractmethod
     def mlp(self) -> Mlp | None:
         """The network in NumPy, or None if it is no stock MLP."""
+
+    @property
+    @abstractmethod
+    def weights(self) -> Mapping[str, Array]:
+        """Its policy's `state_dict`, as arrays."""
+
+    @property
+    @abstractmethod
+    def discount(self) -> float | None:
+        """The `gamma` of its training, if that is known."""
 
     @abstractmethod
     def torch_policy(self) -> Any:
@@ -152,6 +162,14 @@ class LiveModel(TrainedPolicy):
 
     def torch_policy(self) -> Any:
         return self.model
+
+    @property
+    def weights(self) -> Mapping[str, Array]:
+        return {name: tensor.cpu().numpy() for name, tensor in self._network.state_dict().items()}
+
+    @property
+    def discount(self) -> float | None:
+        return vars(self.model).get("gamma")
 
     @property
     def mlp(self) -> Mlp | None:

@@ -11,6 +11,7 @@ from functools import cached_property, partial
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
+from gymnasium import spaces
 from numpy.typing import NDArray
 
 from gym_restructure.core.situations import Describer
@@ -34,6 +35,13 @@ class Steps(NamedTuple):
     observations: Any
     masks: Any = None
     deterministic: bool = True
+
+    @classmethod
+    def of_one(cls, describer: Describer, observation: Any, mask: Any = None) -> "Steps":
+        """A step of a single episode."""
+        is_stacked = isinstance(describer.observation_space, spaces.Box)
+        observations = np.asarray(observation)[None] if is_stacked else [observation]
+        return cls(describer, observations, None if mask is None else [mask])
 
     def mask(self, row: int) -> Any:
         return None if self.masks is None else self.masks[row]

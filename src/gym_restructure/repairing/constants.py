@@ -65,7 +65,8 @@ NEIGHBOURS, MOST_TUNING_EPISODES, EPISODES_A_START, PAST_THE_BEST = 60, 200, 4, 
 
 # A predictor from real steps.
 LONGEST_DELAY, FRUITLESS_PREDICTORS, PRICE_WITH_A_CLUE = 6, 6, 0.25
-STEPS_A_UNIT, MOST_UNITS = 15, 600
+LEAST_NETWORK_STEPS, REAL_PREDICTOR_SAMPLES = 600, 120_000
+"""From fewer steps it is linear. A network is trained after each try, on so many samples."""
 
 # The shield.
 SHIELD_EPISODES, SHIELD_EXPLORATION, MOST_SHIELD_STEPS = 30, 0.25, 20_000
@@ -74,10 +75,16 @@ SHIELD_SIZE = 20, 256
 """Its trees, and the most leaves of each."""
 RISK_STEPS, RISK_DISCOUNT, RISK_MARGIN = 3, 0.8, 0.1
 
-# The linear residual.
-RESIDUAL_STEP = 0.3
-MAX_INPUTS, FULL_COVARIANCE = 1000, 150
-"""With more weights than the second, CMA-ES adapts only their variances."""
+# Clues.
+DEAD_BANDS, OFFSETS = (0, 0.6, 25), (-2.25, 2.25, 6)
+"""The grids that are scanned: in half-ranges of the action, and in standard deviations of the component."""
+CRITIC_STEPS, ERROR_TRACE, MOST_CLUES = 1000, 0.8, 3
+STRONG_CLUE, CLUE_STEP = 0.2, 1.35
+"""An offset that takes this share off the critic's error has a price of 1. Amounts grow by the second."""
+
+# The residual on real steps.
+REAL_UPDATE_STEPS, SETBACKS, GRADIENT_PRICE = 600, 4, 1.0
+MAX_INPUTS = 1000
 
 # The policy gradient.
 EXPLORATION = 0.17
@@ -86,8 +93,9 @@ LEAST_CORRELATION, DECISIONS_AN_EPISODE, CHOICES_A_HOLD = 0.2, 16, 5
 """Noise is held for as long as the inputs stay so correlated, but is drawn so often in a usual episode."""
 DISCOUNT_STEPS, TRACE_HOLDS, CRITIC_TRACE = (20, 13), 6, 0.95
 """1 / (1 - gamma) is so many steps, and so many holds more. 1 / (1 - lambda) is so many holds."""
-DIVERGENCE, DAMPING, AVERAGING = 0.003, 0.01, 0.3
-"""The first, times the root of the number of draws, is an update's Kullback-Leibler divergence."""
+TWIN_PACE, REAL_PACE = (0.003, 0.01), (0.008, 0.3)
+"""An update's Kullback-Leibler divergence, over the root of the number of draws; and its damping."""
+AVERAGING = 0.3
 CRITIC_UNITS, HIDDEN_UNITS, GRADIENT_STEPS = 384, 256, 4800
 """The last is the fewest steps behind an update."""
 
@@ -225,4 +233,6 @@ TABLE_RATES, TABLE_STAGES = (0.1, 0.03, 0.3) * 2, (200, 15_000, 14)
 """The learning rate of each run, and its stages: the steps of the first and the last, and how many."""
 PREDICTOR_STEPS, PREDICTOR_SAMPLES, PREDICTOR_NOISE = 12_000, 500_000, 0.3
 """For each round of training: the new steps, the samples learned from, and the most noise on actions."""
-PREDICTOR_LAYERS, PREDICTOR_RATES = (128, 128), (2e-3, 2e-3, 1e-3, 1e-3, 5e-4, 2e-4)
+PREDICTOR_ROUNDS, PREDICTOR_STAGES, RECENCY = 6, 24, 1.7
+"""The density of its samples grows with their place to the power of the last, less 1."""
+PREDICTOR_LAYERS, PREDICTOR_RATE, PREDICTOR_DECAY = (128, 128), 2e-3, 1e-2

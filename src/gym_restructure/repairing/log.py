@@ -16,7 +16,7 @@ from gym_restructure.core.objectives import Objective
 from gym_restructure.core.policies import Actor, Mask, detached
 from gym_restructure.core.situations import Describer
 from gym_restructure.core.spaces import key_function
-from gym_restructure.fixes import Fix
+from gym_restructure.fixes import NO_FIX, Fix
 from gym_restructure.fixes.limits import Limits
 from gym_restructure.repairing import constants
 from gym_restructure.repairing.models.graph import Graph, Node
@@ -115,6 +115,8 @@ class Log:
         """Whether to try lasting to the time limit, which no episode has yet done."""
         self.return_to_beat = float("inf")
         """With no goal, the mean return of the best policy so far."""
+        self.best_fix: Fix = NO_FIX
+        """The best so far, of those whose gain stands out from the noise."""
         self._key = key_function(describer.observation_space)
         self._first_by_seed: dict[int | None, Episode] = {}
         self._timeouts: Counter[bool] = Counter()

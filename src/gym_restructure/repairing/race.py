@@ -221,9 +221,9 @@ class Race:
             return verifier.estimate(candidate) + 1.5 * verifier.error(candidate)
 
         old = verifier.old
-        is_old_in = goal is not None and (
-            hope(old) >= goal or (not verifier.leader.fix and old.episodes < self._enough_episodes(old))
-        )
+        # One lucky episode of its own would hide every fix.
+        is_unmeasured = not verifier.leader.fix and old.episodes < self._enough_episodes(old)
+        is_old_in = is_unmeasured or (goal is not None and hope(old) >= goal)
         return max(
             [*(verifier.contenders() or verifier.unlucky()), *[verifier.old] * is_old_in],
             key=hope,

@@ -138,8 +138,7 @@ class EpisodePolicy:
         mask = None if mask is None else np.array(mask, dtype=bool)
         if explore is not None:  # The search keeps what it sees, and a robot may fill the same buffer again.
             observation = kept_observation(np.asarray(observation) if self._stacks else observation)
-        observations = np.asarray(observation)[None] if self._stacks else [observation]
-        steps = Steps(log.describer, observations, None if mask is None else [mask])
+        steps = Steps.of_one(log.describer, observation, mask)
         action, is_changed = self._fixed_action(steps)
         if explore is not None:
             self._on_call(Call(observation, mask, self.old_actions[-1]))

@@ -47,9 +47,11 @@ class Verifier:
             candidate = self.candidates[fix] = Candidate(
                 fix, proposer, None, constants.PRIOR_EPISODES, proposal.spread
             )
-            if proposal.predicted is not None:
+            last = self._latest.get(proposer)
+            # A model whose last promise came to less than nothing is not believed.
+            if proposal.predicted is not None and (proposal.is_trusted or not (last and self._trails(last))):
                 candidate.prior = (proposal.predicted + self.estimate(self.old)) / 2
-            if proposal.supersedes and (last := self._latest.get(proposer)):
+            if proposal.supersedes and last:
                 candidate.prior = max(self.estimate(last), candidate.prior or -math.inf) + 1e-6
                 candidate.prior_weight = min(last.prior_weight + last.episodes, constants.INHERITED_EPISODES)
             if proposal.is_trusted:
@@ -279,6 +281,8 @@ class Verifier:
         if leader is not self.leader:
             self.leader = leader
             self.history.append((self.log.steps, leader))
+        if not leader.fix or (leader.episodes and self.stands_out(leader)):
+            self.log.best_fix = leader.fix
         if leader.episodes:
             if not self.objective.is_success:
                 self.log.return_to_beat = leader.mean + leader.deviation

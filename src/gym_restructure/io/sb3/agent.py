@@ -62,7 +62,7 @@ class SB3Agent(TrainedPolicy):
     ) -> None:
         """`code` is the pickles of a policy's class and arguments that are not stock. They will be run."""
         check_finite(weights)
-        self._data, self.weights, self._code = data, weights, code
+        self._data, self._weights, self._code = data, weights, code
         self.algorithm: str | None = data.get("algorithm")
         self.n_envs: int = data.get("n_envs", 1)
         self.settings: dict[str, Any] = data.get("settings", {})
@@ -88,6 +88,14 @@ class SB3Agent(TrainedPolicy):
     @property
     def mlp(self) -> Mlp | None:
         return self._mlp
+
+    @property
+    def weights(self) -> Mapping[str, NDArray[Any]]:
+        return self._weights
+
+    @property
+    def discount(self) -> float | None:
+        return self.settings.get("gamma")
 
     def policy_arguments(self) -> tuple[type, dict[str, Any]]:
         """The policy's class and `policy_kwargs`."""

@@ -50,13 +50,16 @@ class NoisyResidual(TransientFix):
 
     def apply(self, steps: Steps, memories: Memories, inner: Inner) -> tuple[Any, Memories]:
         residual = self._residual
-        old = steps.describer.actions.rows(inner(steps.observations))
-        features = steps.describer.state_features.matrix(steps.observations, residual.names)
+        features, old = residual.inputs(steps, inner)
         outputs = residual.outputs(features, old)
         is_held = len(self._noise) % self._hold
         self._noise.append(self._noise[-1] if is_held else self._rng.standard_normal(outputs.shape))
         self._inputs.append(np.concatenate([features, old], axis=1))
         return residual.act(steps, old, outputs + self._deviation * self._noise[-1]), memories
+
+    @property
+    def steps(self) -> int:
+        return len(self._noise)
 
     def rollouts(self, episodes: Sequence[Episode], successes: Sequence[bool | None]) -> list[Rollout]:
         inputs, noise = np.array(self._inputs), np.array(self._noise)
@@ -77,10 +80,14 @@ class ResidualLearner:
 
     Args:
         episodes: Show how much each input varies, and how fast.
+        pace: How far an update moves, and how much it is damped where the inputs hardly vary.
     """
 
-    def __init__(self, log: Log, episodes: Sequence[Episode]) -> None:
+    def __init__(
+        self, log: Log, episodes: Sequence[Episode], pace: tuple[float, float] = constants.TWIN_PACE
+    ) -> None:
         self._log, self._space = log, ResidualSpace(log, episodes)
+        self._divergence, self._damping = pace
         # Noise that is drawn anew each step would average out before a slow system felt it.
         # Another choice is a large change, so it is held for less.
         steps = self._space.steps_to_change
@@ -100,11 +107,19 @@ class ResidualLearner:
             * np.c_[[max(inputs, 1) ** -0.5] * inputs + [0.7]]
         )
 
+    @property
+    def weights(self) -> Floats:
+        """Those of `fix`. Set them to go on from there."""
+        return self._average.copy()
+
+    @weights.setter
+    def weights(self, weights: Floats) -> None:
+        self._weights, self._average = weights.copy(), weights.copy()
+
     def widen(self, units: int) -> None:
         """Give the residual a layer of random hidden units, whose outputs start at zero."""
         self._hidden = self._random_units(units)
-        self._weights = np.pad(self._average, ((units, 0), (0, 0)))
-        self._average = self._weights.copy()
+        self.weights = np.pad(self._average, ((units, 0), (0, 0)))
 
     def fix(self, terms: int | None = None) -> Residual:
         """The average of the latest updates, which is steadier than the last. Keep its largest `terms`."""
@@ -129,9 +144,9 @@ class ResidualLearner:
         features = np.hstack([np.tanh(inputs @ self._hidden), inputs])
         gradient = features.T @ (advantages[:, None] * np.vstack([each.noise for each in rollouts]))
         fisher = features.T @ features / len(features)
-        step = linalg.solve(fisher + constants.DAMPING * np.eye(len(fisher)), gradient, assume_a="pos")
+        step = linalg.solve(fisher + self._damping * np.eye(len(fisher)), gradient, assume_a="pos")
         # The more decisions a step rests on, the further it may move the policy.
-        divergence = constants.DIVERGENCE * (len(features) / self.hold) ** 0.5
+        divergence = self._divergence * (len(features) / self.hold) ** 0.5
         length = (2 * divergence / (np.sum(step * (fisher @ step)) + 1e-300)) ** 0.5
         self._weights += constants.EXPLORATION * length * step
         self._average += constants.AVERAGING * (self._weights - self._average)
@@ -176,8 +191,9 @@ class _Critic:
         if is_new:
             self._weights[-1] = np.concatenate(rewards).mean() / (1 - self._discount)
         # Earlier episodes fade, but still hold the values where the new ones did not go.
-        self._gram = self._gram / 2 + features.T @ features
-        factor = linalg.cho_factor(self._gram + 1e-3 * len(features) * np.eye(len(self._gram)))
+        steps = max(len(features), constants.GRADIENT_STEPS)
+        self._gram = self._gram / 2 ** (len(features) / steps) + features.T @ features
+        factor = linalg.cho_factor(self._gram + 1e-3 * steps * np.eye(len(self._gram)))
         for _ in range(3 if is_new else 1):
             errors = np.concatenate(estimates(max(trace, constants.CRITIC_TRACE))).astype(np.float32)
             self._weights += linalg.cho_solve(factor, features.T @ errors)

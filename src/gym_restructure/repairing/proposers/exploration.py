@@ -213,7 +213,7 @@ class _Explorer:
         if node not in self._usual:
             assert node.old is not None
             actions = self._log.actions
-            steps = Steps(self._log.describer, [node.observation], None if node.mask is None else [node.mask])
+            steps = Steps.of_one(self._log.describer, node.observation, node.mask)
             old_action = np.array([actions.choices[node.old]])
             self._usual[node] = int(
                 actions.rows(self._followed.apply(steps, [None], lambda _: old_action)[0])[0, 0]

@@ -4,11 +4,17 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gym_restructure.fixes import Fix
 from gym_restructure.repairing import constants
 from gym_restructure.repairing.log import Log, Trial
 from gym_restructure.repairing.protocol import Play, Task, play
+
+
+def is_dense(rewards: NDArray[np.float64]) -> bool:
+    """Whether the reward varies with each step, so that a part of an episode tells of the rest."""
+    return len(np.unique(rewards)) > len(rewards) / 2
 
 
 class Heats:
@@ -27,15 +33,13 @@ class Heats:
         self._length = float(np.mean([len(episode) for episode in episodes]))
         self._worth = max(abs(episode.total_reward) for episode in episodes) or 1.0
         self._shortest = max(self._length * patience / constants.SHORT_EPISODES, constants.SHORTEST_EPISODE)
-        # The first steps tell of the rest only if the reward varies with each.
         rewards = np.concatenate([episode.rewards[: int(self._shortest)] for episode in episodes])
-        is_dense = len(np.unique(rewards)) > len(rewards) / 2
-        self.is_short = is_dense and self._shortest <= self._length / 4
+        self.is_short = is_dense(rewards) and self._shortest <= self._length / 4
         if any(episode.terminated for episode in episodes):
             # Where the base falls, look a little past the fall. Any further, and standing still would win.
             self._shortest = constants.PAST_THE_FALL * self._length
             is_paid_to_last = np.median(rewards) > 0
-            self.is_short = bool(is_dense and is_paid_to_last and not log.objective.is_success)
+            self.is_short = bool(is_dense(rewards) and is_paid_to_last and not log.objective.is_success)
 
     @property
     def failure_rate(self) -> float:

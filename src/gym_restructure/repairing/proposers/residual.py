@@ -1,28 +1,85 @@
-"""The last resort: a linear residual around the old policy, trained on real episodes."""
+"""With no simulator: a linear residual around the best fix so far, by the policy gradient on real steps.
 
+Every step tells the gradient something, where an episode tells a search one number. But from so few steps it
+drifts, so whole episodes judge each update, and it goes back to the best when several in a row do worse.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from gym_restructure.core.policies import Mask
+from gym_restructure.fixes import Fix, Steps, chain
 from gym_restructure.repairing import constants
+from gym_restructure.repairing.candidates import Candidate
 from gym_restructure.repairing.log import Log
-from gym_restructure.repairing.models.cma import Cma
-from gym_restructure.repairing.models.residual_space import ResidualSpace, can_take_a_residual
-from gym_restructure.repairing.protocol import Play, Proposal, Proposer, Quote, blind_quote, idle_until
+from gym_restructure.repairing.models.gradient import ResidualLearner, Rollout
+from gym_restructure.repairing.models.residual_space import can_take_a_residual
+from gym_restructure.repairing.proposers.heats import is_dense
+from gym_restructure.repairing.protocol import (
+    Play,
+    Proposal,
+    Proposer,
+    Quote,
+    Task,
+    blind_quote,
+    idle_until,
+    play,
+)
 
 
 def train_residual(log: Log) -> Proposer:
-    """Propose the mean of each generation in which some member did well."""
     yield from idle_until(lambda: not log.states_recur)
     if not can_take_a_residual(log):
         return
-    steps, price = blind_quote(log)
-    yield Quote(2 * steps, price)
-    space = ResidualSpace(log, log.episodes[:20])
-    shape = len(space.reach), space.inputs + 1
-    search = Cma(shape[0] * shape[1], constants.RESIDUAL_STEP / shape[1] ** 0.5, log.fresh_seed())
+    rewards = np.concatenate([each.rewards for each in log.episodes])
+    yield (
+        Quote(constants.REAL_UPDATE_STEPS * 2, constants.GRADIENT_PRICE)
+        if is_dense(rewards) and log.actions.is_continuous
+        else blind_quote(log)
+    )
     while True:
-        seed = log.fresh_seed() if log.replays else None
-        trials = yield [
-            Play("Training a linear residual", space.residual(point.reshape(shape)), seed=seed)
-            for point in search.ask()
-        ]
-        search.tell([sum(trial.rank > other.rank for other in trials) for trial in trials])
-        if any(trial.is_good for trial in trials):
-            yield Proposal(space.residual(search.mean.reshape(shape)))
+        yield from _climb(log, log.best_fix)
+
+
+def _climb(log: Log, base: Fix) -> Task[None]:
+    """Go on until another search has a better fix to build on."""
+    learner = ResidualLearner(log, log.episodes[:20], constants.REAL_PACE)
+    kept, own = learner.weights, {base}
+    records = [log.objective.score(trial.episode) for trial in log.judged if trial.fix == base]
+    best: Candidate | None = None
+    setbacks = 0
+    while log.best_fix in own:
+        # A proposal takes a whole episode, so learning gets as many steps in between.
+        until = log.steps + log.usual_length
+        while log.steps < until:
+            if not (rollouts := (yield from _rollouts(log, base, learner))):
+                return
+            learner.update(rollouts)
+        own.add(fix := chain(base, learner.fix()))
+        candidate = yield Proposal(fix)
+        record = np.mean(records or -np.inf) if best is None else best.mean
+        if candidate.whole_trials and candidate.mean >= record:
+            best, kept, setbacks = candidate, learner.weights, 0
+        elif (setbacks := setbacks + 1) % constants.SETBACKS == 0:
+            learner.weights = kept
+
+
+def _rollouts(log: Log, base: Fix, learner: ResidualLearner) -> Task[list[Rollout]]:
+    rollouts, until = list[Rollout](), log.steps + constants.REAL_UPDATE_STEPS
+    while log.steps < until:
+        explorer = learner.explorer()
+
+        def choose(observation: Any, action: Any, mask: Mask | None, explorer: Fix = explorer) -> Any:
+            steps = Steps.of_one(log.describer, observation, mask)
+            chosen = explorer.apply(steps, [None], lambda shown: np.array([action]))[0][0]
+            return chosen if np.ndim(chosen) else chosen.item()
+
+        most = None if log.objective.is_success else constants.REAL_UPDATE_STEPS
+        trial = yield from play(Play("Training a linear residual", base, choose, max_steps=most))
+        if not 0 < len(trial.episode) <= explorer.steps:
+            break
+        rollouts += explorer.rollouts(
+            [trial.episode], [trial.succeeded if log.objective.is_success else None]
+        )
+    return rollouts

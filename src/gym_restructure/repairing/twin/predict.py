@@ -1,6 +1,5 @@
 """Learning in the twin what the observation will be when a late action arrives."""
 
-import warnings
 from collections.abc import Iterator
 from typing import Any
 
@@ -9,7 +8,7 @@ from numpy.typing import NDArray
 
 from gym_restructure.fixes import NO_FIX, Fix, chain
 from gym_restructure.repairing import constants
-from gym_restructure.repairing.models.prediction import as_predictor, look_ahead_pairs, scale_of
+from gym_restructure.repairing.models.prediction import PredictorLearner, look_ahead_pairs
 from gym_restructure.repairing.models.transient import TransientFix
 from gym_restructure.repairing.twin.trials import TwinTrials
 
@@ -22,38 +21,11 @@ def learn_predictors(trials: TwinTrials, before: TwinTrials, delay: int, around:
     The first steps come from the old env, where the old policy still works. Later ones come from the twin
     under the last predictor, which so learns about the states that its own errors lead to.
     """
-    from sklearn.exceptions import ConvergenceWarning
-    from sklearn.linear_model import Ridge
-    from sklearn.neural_network import MLPRegressor
-
-    log = trials.log
     inputs, targets = _collect(before, NO_FIX, NO_FIX, delay, is_late=False)
-    scales = [scale_of(inputs), scale_of(targets)]
-
-    def standardised() -> list[NDArray[np.float32]]:
-        return [
-            ((part - mean) / spread).astype(np.float32)
-            for part, (mean, spread) in zip((inputs, targets), scales, strict=True)
-        ]
-
-    linear = Ridge().fit(*standardised())
-    weights = np.reshape(linear.coef_, (targets.shape[1], -1)).T
-    yield chain(as_predictor(delay, [(weights, np.atleast_1d(linear.intercept_))], scales), around)
-    network = MLPRegressor(
-        hidden_layer_sizes=constants.PREDICTOR_LAYERS, batch_size=128, random_state=log.fresh_seed()
-    )
-    for rate in constants.PREDICTOR_RATES:
-        samples, wanted = standardised()
-        epochs = max(constants.PREDICTOR_SAMPLES // len(samples), 1)
-        network.set_params(learning_rate_init=rate, max_iter=epochs, warm_start=True, n_iter_no_change=epochs)
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", ConvergenceWarning)
-            warnings.filterwarnings("error", "Training interrupted")  # It would swallow Ctrl-C.
-            try:
-                network.fit(samples, wanted if wanted.shape[1] > 1 else wanted[:, 0])
-            except UserWarning:
-                raise KeyboardInterrupt from None
-        predictor = as_predictor(delay, list(zip(network.coefs_, network.intercepts_, strict=True)), scales)
+    learner = PredictorLearner(delay, inputs, targets, trials.log.fresh_seed())
+    yield chain(learner.linear(inputs, targets), around)
+    for _ in range(constants.PREDICTOR_ROUNDS):
+        predictor = learner.network(inputs, targets, constants.PREDICTOR_SAMPLES)
         yield chain(predictor, around)
         more = _collect(trials, predictor, around, delay, is_late=True)
         inputs, targets = (np.vstack(pair) for pair in zip((inputs, targets), more, strict=True))
