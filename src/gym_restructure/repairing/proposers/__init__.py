@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from gym_restructure.repairing.log import Log
 from gym_restructure.repairing.proposers.anticipation import anticipate
-from gym_restructure.repairing.proposers.clues import follow_clues
+from gym_restructure.repairing.proposers.clues import follow_the_critic, follow_the_motors
 from gym_restructure.repairing.proposers.corrections import correct
 from gym_restructure.repairing.proposers.detours import try_detours
 from gym_restructure.repairing.proposers.exploration import explore
@@ -21,7 +21,8 @@ PROPOSERS: dict[str, Callable[[Log], Proposer]] = {
     "rules from exploring": explore,
     "rules from a learned model": search_in_a_model,
     "a predictor": anticipate,
-    "corrections from clues": follow_clues,
+    "a fitted dead band": follow_the_motors,
+    "offsets from the critic": follow_the_critic,
     "corrections": correct,
     "single changes of action": substitute,
     "a shield": learn_a_shield,

@@ -1,7 +1,5 @@
 """With no simulator: trying the corrections that the steps so far point to, instead of racing them all."""
 
-from collections.abc import Iterator
-
 import numpy as np
 
 from gym_restructure.core.critics import Critic
@@ -16,42 +14,38 @@ from gym_restructure.repairing.proposers.moves import Corrections, Move
 from gym_restructure.repairing.protocol import Proposal, Proposer, Quote, Task, idle_until, idle_until_steps
 
 
-def follow_clues(log: Log) -> Proposer:
-    """Look again each time that the steps have doubled. A clue is followed once."""
-    if not has_a_vector_state(log):
+def follow_the_motors(log: Log) -> Proposer:
+    """Look for a dead band each time that the steps have doubled."""
+    if not (has_a_vector_state(log) and log.actions.is_continuous):
         return
-    yield from idle_until(lambda: not log.states_recur)
-    followed: set[tuple[str, int, bool]] = set()
-    critic, judged_steps = Critic.of(on_raw_observations(log.old.policy)), 0
-    while True:
-        clues = list(_of_motors(log))
-        own = [trial.episode for trial in log.trials if trial.fix == NO_FIX]
-        if critic is not None and judged_steps < (steps := min(sum(map(len, own)), constants.CRITIC_STEPS)):
-            judged_steps = steps
-            clues += _of_sensors(critic, own) if steps >= constants.PROBE_STEPS else []
-        for price, move in clues:
-            kind, place, value = move.steps[0]
-            if (kind, place, value > 0) not in followed:
-                followed.add((kind, place, value > 0))
-                yield Quote(log.usual_length, price)
-                yield from _try_amounts(log, move)
-        if log.steps > constants.PREDICTOR_STEPS / 2:
+    while (widths := likely_dead_band(log)) is None:
+        if log.steps > constants.MAX_TRANSITIONS:
             return
         yield from idle_until_steps(log, 2 * log.steps)
+    yield Quote(log.usual_length, constants.PRICE_WITH_A_CLUE)
+    steps = tuple(Adjustment("dead_band", at, width) for at, width in enumerate(widths.tolist()))
+    yield from _try_amounts(log, Move("action", steps))
 
 
-def _of_motors(log: Log) -> Iterator[tuple[float, Move]]:
-    if log.actions.is_continuous and (widths := likely_dead_band(log)) is not None:
-        steps = tuple(Adjustment("dead_band", at, width) for at, width in enumerate(widths.tolist()))
-        yield constants.PRICE_WITH_A_CLUE, Move("action", steps)
+def follow_the_critic(log: Log) -> Proposer:
+    """Watch the old policy for a while, and try the offsets that its critic points to."""
+    if not has_a_vector_state(log) or (critic := Critic.of(on_raw_observations(log.old.policy))) is None:
+        return
+    yield from idle_until(lambda: not log.states_recur)
 
+    def own() -> list[Episode]:
+        return [trial.episode for trial in log.trials if trial.fix == NO_FIX]
 
-def _of_sensors(critic: Critic, episodes: list[Episode]) -> Iterator[tuple[float, Move]]:
-    """Any change raises the critic's error, and some offset lowers it a little. So a weak clue costs more."""
-    offsets = likely_offsets(critic, episodes)
+    while log.budget and (missing := constants.CRITIC_STEPS - sum(map(len, own()))) > 0:
+        yield Quote(missing + log.usual_length)
+        if (yield Proposal(NO_FIX)).is_refused:
+            return
+    offsets = likely_offsets(critic, own()) if own() else []
+    # Any change raises the critic's error, and some offset lowers it a little. So a weak clue costs more.
     for share, place, value in offsets:
-        if share > max(constants.MARKED_GAIN, offsets[0].share / 2):
-            yield constants.STRONG_CLUE / share, Move("observation", (Adjustment("offset", place, value),))
+        if share > max(constants.MARKED_GAIN, offsets[0].share / 3):
+            yield Quote(log.usual_length, constants.STRONG_CLUE / share)
+            yield from _try_amounts(log, Move("observation", (Adjustment("offset", place, value),)))
 
 
 def _try_amounts(log: Log, move: Move) -> Task[None]:
