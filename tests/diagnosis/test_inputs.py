@@ -37,6 +37,16 @@ def test_explores_only_if_allowed():
         assert (np.ptp(taken) > 0) == explore
 
 
+def test_explores_within_the_limits():
+    taken = []
+    real = Tampered(Puck(wind=(1, 0)), lambda _, action: taken.append(action) or action)
+    real.unwrapped.cost = 0
+    limits = {"max_deviation": 0.05, "forbid": lambda _, action: action[0] > 0.31}
+    gr.diagnose(lambda _: [0.3, 0.3], real, env_before=Puck(cost=0), budget=150, **limits)
+    assert np.min(taken, axis=0) == approx([0.25, 0.25], abs=1e-6)
+    assert np.max(taken, axis=0) == approx([0.305, 0.35], abs=0.005)
+
+
 def spoiled(change):
     episodes = episodes_of(Puck(), 80)
     change(episodes[1])

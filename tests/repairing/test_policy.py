@@ -4,12 +4,14 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from repair_worlds import Plane, blocks, outcomes, stacker, zigzag
+from repair_worlds import Cart, Plane, blocks, outcomes, stacker, zigzag
 from stable_baselines3 import PPO
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
 
 import gym_restructure as gr
+from gym_restructure.core.situations import Describer
+from gym_restructure.fixes import FixedPolicy, Predictor
 
 SAVED = Path(__file__).parents[1] / "data" / "patched-policy-v1.zip"
 
@@ -18,6 +20,18 @@ def test_evaluate_policy_takes_it_on_a_vec_env():
     policy = gr.repair(stacker, blocks(), seed=0).policy
     _, lengths = evaluate_policy(policy, make_vec_env(blocks, 3, seed=0), 30, return_episode_rewards=True)
     assert max(lengths) <= 6
+
+
+def test_a_fix_keeps_its_memory_in_a_loop_that_drops_the_state():
+    # The old policy is shown the observation plus the last action, which is coded in half-ranges of 4.
+    fix = Predictor(1, ((np.array([[0, 0], [0, 0], [4.0, 0]]), np.zeros(2)),))
+    policy = FixedPolicy(lambda observation: observation[:1], fix, Describer.for_env(Cart()))
+    observation = np.array([1.0, 0.0])
+    assert [policy.predict(observation)[0][0] for _ in range(3)] == [1, 2, 3]
+    assert policy.predict(observation, None)[0][0] == 1
+    assert policy.predict(observation)[0][0] == 4
+    assert policy.predict(observation, episode_start=True)[0][0] == 1
+    assert policy.predict(np.stack([observation] * 2))[0].tolist() == [[1], [1]]
 
 
 def test_it_loads_against_the_right_old_policy_only(tmp_path):

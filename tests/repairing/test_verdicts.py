@@ -9,8 +9,16 @@ from repair_worlds import Cart, centring, lake, repair_with
 from scipy.stats import binomtest, ttest_1samp
 
 import gym_restructure as gr
+from gym_restructure.core.objectives import Objective
+from gym_restructure.core.situations import Describer
+from gym_restructure.fixes import NO_FIX, Predictor
 from gym_restructure.repairing import MeanReturn, SuccessRate
 from gym_restructure.repairing.betting import SHARES, BettingTest
+from gym_restructure.repairing.candidates import Candidate
+from gym_restructure.repairing.gains import evidence_of_gain
+from gym_restructure.repairing.log import Log, Trial
+from gym_restructure.repairing.protocol import Proposal
+from gym_restructure.repairing.verifier import Verifier
 
 
 class Gamble(gym.Env):
@@ -56,6 +64,43 @@ def test_watching_a_test_does_not_raise_its_error_rate():
     assert 0 < wrong <= 20
 
 
+@pytest.mark.parametrize("is_success", [False, True])
+def test_watching_two_records_grow_seldom_shows_a_gain_that_is_not_there(is_success):
+    rng = np.random.default_rng(0)
+
+    def shows_a_gain(gain):
+        new, old = Candidate(NO_FIX), Candidate(NO_FIX)
+        for _ in range(30):
+            for record, lift in ((new, gain), (old, 0)):
+                score = rng.normal(lift)
+                record.add(Trial(gr.Episode([]), None, [], 0), float(score > 0 if is_success else score))
+            if evidence_of_gain(new, old, is_success) >= 1 / 0.1:
+                return True
+        return False
+
+    assert sum(shows_a_gain(0) for _ in range(80)) <= 8
+    assert sum(shows_a_gain(1.5) for _ in range(20)) >= 16
+
+
+@pytest.mark.parametrize("is_trusted", [False, True])
+def test_a_few_unlucky_episodes_do_not_outweigh_a_trusted_twin(is_trusted):
+    verifier = Verifier(Log(centring, Describer.for_env(Cart()), Objective(), 1, 0, 100))
+    fix = Predictor(1, ((np.zeros((3, 2)), np.zeros(2)),))
+    proposal = Proposal(fix, predicted=80, unfixed=0, spread=100, is_trusted=is_trusted)
+    candidate = verifier.enter(proposal, "the twin")
+
+    def play(who, *returns):
+        for earned in returns:
+            verifier.add(who, Trial(gr.Episode([0, 0], [0], [earned], terminated=True), who.fix, [], 1))
+
+    play(verifier.old, 100, -60, 80)
+    play(candidate, 60, -140, -40)
+    assert (verifier.leader is candidate) == is_trusted
+    play(verifier.old, *[100, -60, 80] * 4)
+    play(candidate, *[60, -140, -40] * 4)
+    assert verifier.leader is verifier.old
+
+
 @pytest.mark.parametrize(
     ("env", "settings"),
     [
@@ -79,6 +124,11 @@ def test_a_goal_that_is_reached_is_claimed_with_its_level():
 def test_a_gain_short_of_the_goal_is_an_improvement_and_no_gain_is_none():
     assert set(statuses(Gamble(0.7, old_chance=0.1), runs=5)) == {"improved"}
     assert statuses(Gamble(0.5, old_chance=0.5), runs=20).count("improved") <= 1
+
+
+def test_logs_that_were_picked_for_their_failures_show_no_gain():
+    failure = gr.Episode([0, 1], [0], [0.0], terminated=True, info={"is_success": False})
+    assert statuses(Gamble(0.5, 0.5), runs=10, episodes=[failure] * 200).count("improved") <= 1
 
 
 def test_too_few_episodes_show_nothing_and_the_best_fix_is_still_returned():

@@ -44,6 +44,8 @@ def diagnose(
     ] = None,
     budget: Annotated[int, typer.Option(help="The steps to take in --env.")] = 500,
     explore: Annotated[bool, typer.Option(help="Allow random changes to the policy's actions.")] = True,
+    forbid: Annotated[str | None, typer.Option(help="file.py:function (obs, action) that forbids.")] = None,
+    max_deviation: Annotated[float | None, typer.Option(help="How large those changes may be.")] = None,
     features: Annotated[str | None, typer.Option(help="file.py:function that names features.")] = None,
     max_seconds: Annotated[float, typer.Option(help="The CPU time after which a fit stops searching.")] = 120,
     seed: Annotated[int, typer.Option(help="Makes the result repeatable.")] = 0,
@@ -72,6 +74,8 @@ def diagnose(
             episodes=logged,
             features=references.find(features) if features else None,
             explore=explore,
+            forbid=references.function(forbid) if forbid else None,
+            max_deviation=max_deviation,
             max_seconds=max_seconds,
             seed=seed,
         )

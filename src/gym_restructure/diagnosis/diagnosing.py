@@ -15,6 +15,7 @@ from gym_restructure.diagnosis.attributes import Env
 from gym_restructure.diagnosis.copying import Blueprint
 from gym_restructure.diagnosis.countable import diagnose_countable
 from gym_restructure.diagnosis.effects import time_limit
+from gym_restructure.diagnosis.exploration import Explorer
 from gym_restructure.diagnosis.findings import TRUSTED_BELOW, UNCHECKED, Findings, Traces
 from gym_restructure.diagnosis.measured import diagnose_measured
 from gym_restructure.diagnosis.placing import SetState
@@ -28,6 +29,8 @@ from gym_restructure.diagnosis.simulator import UserKnobs
 from gym_restructure.diagnosis.start_distribution import compare_starts
 from gym_restructure.diagnosis.steps import RealSteps, thinned
 from gym_restructure.diagnosis.study import Study
+from gym_restructure.fixes import NO_FIX, FixedPolicy
+from gym_restructure.fixes.limits import Forbid, Limits
 
 MAX_OBSERVED_NUMBERS = 4096
 MAX_MEASURED_STEPS, MAX_COUNTED_STEPS = 1000, 5000
@@ -50,6 +53,8 @@ def diagnose(
     knobs: UserKnobs | None = None,
     set_state: SetState | None = None,
     explore: bool = True,
+    forbid: Forbid | None = None,
+    max_deviation: Any = None,
     previous: Diagnosis | None = None,
     max_seconds: float = 120.0,
     seed: int = 0,
@@ -85,6 +90,8 @@ def diagnose(
         set_state: A function `(env, observation)` that puts a copy of `env_before` in the state observed.
             By default that is learned from the copy's own steps.
         explore: Allow random changes to the policy's actions in `env`, if a first fit calls for them.
+        forbid: A callable `(obs, action) -> bool`. No action for which it is true is taken in `env`.
+        max_deviation: How far those random changes may move a continuous action: one number, or one each.
         previous: An earlier diagnosis against the same `env_before`, to start from. Give all the episodes
             again, old and new. Its features, knobs and `set_state` are kept.
         max_seconds: The CPU time after which a fit stops searching, and reports what it has.
@@ -121,9 +128,11 @@ def diagnose(
     _check_same_spaces(blueprint, env)
     check_spaces(policy, env.observation_space, env.action_space)
     budget = check_count("budget", budget)
-    player: Player = Actor(policy, env.action_space)
     # The old env is studied first, so that a fault in it costs no real steps.
     study = Study(blueprint, known, features, knobs, set_state) if previous is None else previous._study
+    if limits := Limits(forbid, max_deviation):
+        policy = FixedPolicy(policy, NO_FIX, study.describer, limits)
+    player: Player = Actor(policy, env.action_space)
     for runner.budget in dict.fromkeys([max(round(_FIRST_SHARE * budget), 1) if explore else budget, budget]):
         played = []
         while not runner.exhausted:
@@ -133,7 +142,7 @@ def diagnose(
         previous = _fitted(study, known, previous, max_seconds, seed)
         previous.free_steps += spent
         if previous.wants == "exploration":
-            player = previous.explorer(policy, seed)
+            player = Explorer(policy, env.action_space, seed, limits)
     assert previous is not None
     return previous
 

@@ -8,6 +8,7 @@ from gymnasium import Space, spaces
 
 from gym_restructure.core.policies import Actor, Mask
 from gym_restructure.diagnosis.simulator import random_action
+from gym_restructure.fixes.limits import Limits
 
 STRAY_CHANCE = 0.3
 """How often a discrete action is replaced by a random legal one."""
@@ -16,10 +17,15 @@ STRAY_SIZE = 0.1
 
 
 class Explorer:
-    """Follows a policy, with random changes to its actions. It has SB3's `predict`, for one env at a time."""
+    """Follows a policy, with random changes to its actions. It has SB3's `predict`, for one env at a time.
 
-    def __init__(self, policy: Any, action_space: Space[Any], seed: int = 0) -> None:
-        self._actor = Actor(policy, action_space)
+    A change is held within the `limits`, and is left out if they forbid it.
+    """
+
+    def __init__(
+        self, policy: Any, action_space: Space[Any], seed: int = 0, limits: Limits | None = None
+    ) -> None:
+        self._actor, self._limits = Actor(policy, action_space), limits or Limits()
         self._space = deepcopy(action_space)
         self._space.seed(seed)
 
@@ -27,8 +33,12 @@ class Explorer:
         self._actor.reset()
 
     def __call__(self, observation: Any, mask: Mask | None = None) -> Any:
-        action, space = self._actor(observation, mask), self._space
-        rng = space.np_random
+        action = self._actor(observation, mask)
+        strayed = self._limits.bounded(self._strayed(action, mask), action)
+        return action if self._limits.forbids(observation, strayed) else strayed
+
+    def _strayed(self, action: Any, mask: Mask | None) -> Any:
+        space, rng = self._space, self._space.np_random
         if isinstance(space, spaces.Box) and space.dtype.kind == "f":
             width = space.high.astype(float) - space.low
             width = np.where(width < 1e6, width, 2 * np.abs(action) + 1e-3)

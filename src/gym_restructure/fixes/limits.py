@@ -61,6 +61,13 @@ class Limits:
             raise TypeError("forbid gave None: expected True or False. Is a return missing?")
         return bool(answer)
 
+    def bounded(self, actions: Any, old_actions: Any) -> Any:
+        """The `actions`, moved to within `max_deviation` of the `old_actions`."""
+        if self.max_deviation is None:
+            return actions
+        bound = np.asarray(self.max_deviation, dtype=float)
+        return keep_near(actions, old_actions.astype(actions.dtype, copy=False), bound)
+
     def narrowed(self, describer: Describer, observation: Any, mask: Mask | None) -> Mask | None:
         """The mask without the forbidden actions, where a mask can tell that."""
         choices = describer.actions.choices
@@ -97,18 +104,11 @@ class Guard:
             states = [None if isinstance(state, str) else state for state in states]
             old_actions, states = self._witness.act_batch(steps.observations, steps.masks, states)
             states = [BEGUN if state is None and self._witness.has_reset else state for state in states]
-        actions = self._bounded(actions, old_actions).copy()
+        actions = self._limits.bounded(actions, old_actions).copy()
         for row, observation in enumerate(steps.observations if self._limits.forbid else ()):
             if self._limits.forbids(observation, actions[row]):
                 actions[row] = self._allowed(observation, actions[row], old_actions[row], steps.mask(row))
         return actions, states
-
-    def _bounded(self, actions: Any, old_actions: Any) -> Any:
-        if (bound := self._limits.max_deviation) is None:
-            return actions
-        return keep_near(
-            actions, old_actions.astype(actions.dtype, copy=False), np.asarray(bound, dtype=float)
-        )
 
     def _allowed(self, observation: Any, action: Any, old_action: Any, mask: Mask | None) -> Any:
         """The old action if it is allowed, else the first legal choice, or the nearest of many drawn."""
@@ -116,7 +116,7 @@ class Guard:
         others: Any
         if space.is_continuous:
             others = space.from_rows(spread_actions(*space.bounds))
-            others = nearest_first(self._bounded(others, old_action), action)
+            others = nearest_first(self._limits.bounded(others, old_action), action)
         else:
             others = [space.choices[index] for index in space.legal(mask)]
         for other in (old_action, *others):

@@ -26,11 +26,12 @@ class FixedPolicy:
         self._old = Actor(old_policy, self.action_space)
         self._stacks_actions = self.action_space.shape is not None
         self._guard = Guard(limits, old_policy, fix, describer) if limits else None
+        self._own_state: tuple[Any, ...] | None = None
 
     def predict(
         self,
         observation: Any,
-        state: Any = None,
+        state: Any = ...,
         episode_start: Any = None,
         deterministic: bool = False,
         action_masks: Any = None,
@@ -39,7 +40,8 @@ class FixedPolicy:
 
         Args:
             observation: One observation, or a batch as a VecEnv gives.
-            state: What the last call returned. A fix with memory and a recurrent old policy need it.
+            state: What the last call returned, or None at an episode's start. A recurrent old policy needs
+                it. If it is left out, a fix with memory goes on from the last call that left it out.
             episode_start: Which episodes begin at this step, and so forget their state.
             deterministic: Whether a gate's new policy acts greedily. The old policy always does.
             action_masks: The legal actions.
@@ -55,6 +57,10 @@ class FixedPolicy:
             observations = unbatch(space, observation) if batched else [observation]
         count, old = len(observations), self._old
         masks = None if action_masks is None else self._masks(action_masks, count)
+        # SB3's usual loop drops the state, and the fix would forget everything at each step.
+        keeps_state = state is ... and self.fix.has_memory
+        if state is ...:
+            state = self._own_state if len(self._own_state or ()) == count else None
         old_states, memories, guard_states = self._resumed(state, episode_start, count)
         if old.has_reset and count == 1:
             # A lone episode is played by the controller itself, whether or not its `state` is handed back.
@@ -76,6 +82,8 @@ class FixedPolicy:
         actions, kept, guarded = self.act(steps, memories, guard_states, ask_old)
         has_state = self.fix.has_memory or old.has_reset or old.is_recurrent
         state = tuple(zip(old_states, kept, guarded, strict=True)) if has_state else None
+        if keeps_state:
+            self._own_state = state
         if batched:
             return actions if isinstance(actions, np.ndarray) else self._joined(actions), state
         return int(actions[0]) if isinstance(self.action_space, spaces.Discrete) else actions[0], state
@@ -145,7 +153,7 @@ class FixedPolicy:
 
     def __copy__(self) -> "FixedPolicy":
         other = object.__new__(type(self))
-        vars(other).update(vars(self))
+        vars(other).update(vars(self), _own_state=None)
         return other
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "FixedPolicy":

@@ -235,4 +235,6 @@ PREDICTOR_STEPS, PREDICTOR_SAMPLES, PREDICTOR_NOISE = 12_000, 500_000, 0.3
 """For each round of training: the new steps, the samples learned from, and the most noise on actions."""
 PREDICTOR_ROUNDS, PREDICTOR_STAGES, RECENCY = 6, 24, 1.7
 """The density of its samples grows with their place to the power of the last, less 1."""
+FRUITLESS_NETWORKS = 2
+"""Training ends after so many rounds in a row that beat no earlier predictor."""
 PREDICTOR_LAYERS, PREDICTOR_RATE, PREDICTOR_DECAY = (128, 128), 2e-3, 1e-2

@@ -98,7 +98,7 @@ class Race:
         trial = EpisodePolicy(log, Play(""), log.old).trial(episode, succeeded)
         log.add(trial)
         if trial.fix is not None and episode.finished and has_rewards:
-            self.verifier.add(self.verifier.old, trial, is_fresh=False)
+            self.verifier.add(self.verifier.old, trial, is_fresh=False, is_logged=True)
         return trial
 
     def run_without_an_env(self) -> None:
@@ -208,7 +208,7 @@ class Race:
         verifier, old = self.verifier, self.verifier.old
         return (
             candidate.episodes >= constants.LEAST_RETURNS
-            and old.episodes < min(candidate.episodes, constants.LEAST_EPISODES)
+            and verifier.control.episodes < min(candidate.episodes, constants.LEAST_EPISODES)
             and verifier.steps_needed(candidate) > self.log.budget - self.log.steps
             and not (old.is_refused or verifier.improves(candidate))
         )
@@ -235,7 +235,9 @@ class Race:
         verifier, old = self.verifier, self.verifier.old
         if verifier.can_pair and candidate.unpaired:
             yield [verifier.pairing(candidate)]
-        elif old.episodes < candidate.episodes and not verifier.improves(candidate):
+        elif verifier.control.episodes < candidate.episodes and not (
+            old.is_refused or verifier.improves(candidate)
+        ):
             yield from self._play(old)
         else:
             yield from self._challenge(candidate)

@@ -24,6 +24,8 @@ class Verifier:
     def __init__(self, log: Log, worst_return: float | None = None) -> None:
         self.log, self.objective = log, log.objective
         self.old = Candidate(NO_FIX)
+        self.control = Candidate(NO_FIX)
+        """The old policy's record without the logs, which may have been picked for their failures."""
         self.candidates = {NO_FIX: self.old}
         self.leader = self.old
         """The best so far, by its record and what was predicted of it."""
@@ -101,7 +103,7 @@ class Verifier:
             on_trial=partial(self.add, candidate, is_fresh=seed is None),
         )
 
-    def add(self, candidate: Candidate, trial: Trial, is_fresh: bool = True) -> None:
+    def add(self, candidate: Candidate, trial: Trial, is_fresh: bool = True, is_logged: bool = False) -> None:
         """Count an episode. One that was cut short, or not played as asked, gets the worst score.
 
         Only a fresh start goes into the test: what another policy did from the others is already known.
@@ -124,6 +126,8 @@ class Verifier:
         if candidate.test is not None and is_fresh:
             candidate.test.add(score if counts else floor, floor)
         candidate.add(trial, score)
+        if candidate is self.old and not is_logged:
+            self.control.add(trial, score)
         if counts and not trial.changed_steps:
             self.old_by_seed[episode.seed] = trial
         elif not score and objective.is_success:
@@ -141,7 +145,7 @@ class Verifier:
         if measure == self._measure:
             return
         self._measure, self._record = measure, -math.inf
-        for candidate in self.candidates.values():
+        for candidate in (*self.candidates.values(), self.control):
             trials = candidate.trials
             vars(candidate).update(
                 vars(
@@ -297,7 +301,7 @@ class Verifier:
 
     def improves(self, candidate: Candidate) -> bool:
         """Whether it is shown to beat the old policy, with the error rate divided among all the fixes."""
-        evidence = evidence_of_gain(candidate, self.old, self.objective.is_success)
+        evidence = evidence_of_gain(candidate, self.control, self.objective.is_success)
         return evidence * ALPHA >= max(len(self.candidates) - 1, 1)
 
     @property

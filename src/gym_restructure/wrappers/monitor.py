@@ -150,7 +150,7 @@ class ChangeMonitor(gym.Wrapper[Any, Any, Any, Any], RecordConstructorArgs):
         return observation, info
 
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
-        outcome = self.env.step(action)
+        outcome = self.env.step(action if self._success is None else deepcopy(action))
         observation, reward, terminated, truncated, info = outcome
         episode = self._episode
         if episode is None:

@@ -1,7 +1,8 @@
 """The baselines' curves, which take hours to make: a file of JSON lines for each case, with a line a run.
 
-The package's were made with MKL held to its AVX-512 code, which makes SAC 1.7 times as fast on an AMD
-processor. Stored curves are refused if the old policy's score has clearly changed since they were made.
+The package's come from two AMD EPYC machines, whose CPU times differ. On the one with AVX-512, MKL was held
+to that code, which makes SAC 1.7 times as fast. Stored curves are refused if the old policy's score has
+clearly changed since they were made.
 """
 
 import json

@@ -135,9 +135,16 @@ class Ladder:
                 self.consider(found)
 
     def _predictors(self, undone: Fix) -> Iterator[Fix]:
-        if (delay := int(self._diagnosis.actuators.delay.max())) and all(self._log.components.in_box):
-            with suppress(TooShortError):
-                yield from learn_predictors(self._trials, self._before.trials, delay, undone)
+        if not ((delay := int(self._diagnosis.actuators.delay.max())) and all(self._log.components.in_box)):
+            return
+        record, fruitless = -np.inf, 0
+        with suppress(TooShortError):
+            for fix in learn_predictors(self._trials, self._before.trials, delay, undone):
+                yield fix
+                score = self.predict(fix)
+                record, fruitless = max(record, score), 0 if score > record else fruitless + 1
+                if fruitless == constants.FRUITLESS_NETWORKS:
+                    return
 
     def _rungs_around(self, undone: Fix) -> Iterator[Fix]:
         # The inverse is the place to start even if it has not helped yet, unless it did harm.

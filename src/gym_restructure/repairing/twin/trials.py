@@ -14,6 +14,7 @@ import numpy as np
 
 from gym_restructure.core.episodes import Episode, Runner, kept_observation
 from gym_restructure.core.policies import Actor, mask_reader
+from gym_restructure.core.spaces import copied
 from gym_restructure.fixes import Fix, FixedPolicy, chain
 from gym_restructure.repairing import constants
 from gym_restructure.repairing.log import Log
@@ -67,7 +68,7 @@ class _Stage:
             actions, states = actor.act_batch(observations, masks if has_masks else None, states)
             actions = actions.tolist() if actions.ndim == 1 else actions
             for row in running:
-                episode, step = episodes[row], envs[row].step(actions[row])
+                episode, step = episodes[row], envs[row].step(copied(actions[row]))
                 if is_judged:
                     episode.record(actions[row], masks[row], step)
                 else:
