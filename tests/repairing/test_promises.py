@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from repair_worlds import Counted, Plane, blocks, lake, outcomes, stacker, zigzag
+from repair_worlds import Counted, Plane, blocks, lake, outcomes, repair_with, stacker, zigzag
 
 import gym_restructure as gr
 from gym_restructure.core.episodes import Runner
@@ -69,7 +69,10 @@ def test_a_patch_that_trades_working_starts_for_others_is_refused():
         def observation(self, observation):
             return np.repeat(observation, 100)
 
-    assert gr.repair(lambda observation: 0, Opaque(TwoDoors()), budget=600, seed=0).clauses == []
+    result = gr.repair(lambda observation: 0, Opaque(TwoDoors()), budget=600, seed=0)
+    assert result.clauses == [] and "keep_starts=False" in str(result)
+    result = repair_with(["corrections"], lambda _: 0, Opaque(TwoDoors()), 600, keep_starts=False)
+    assert outcomes(result.policy, Opaque(TwoDoors())).mean() > 0.65
 
 
 @pytest.mark.parametrize("step", [3, 100])

@@ -51,6 +51,7 @@ def repair(
     target: Annotated[float | None, typer.Option(help="Instead: the mean return to reach.")] = None,
     worst_return: Annotated[float | None, typer.Option(help="The least that an episode can return.")] = None,
     features: Annotated[str | None, typer.Option(help="file.py:function that names features.")] = None,
+    keep_starts: Annotated[bool | None, typer.Option(help="Refuse a fix that loses working starts.")] = None,
     forbid: Annotated[str | None, typer.Option(help="file.py:function (obs, action) that forbids.")] = None,
     max_deviation: Annotated[float | None, typer.Option(help="How far to stray from the old action.")] = None,
     max_failures: Annotated[int | None, typer.Option(help="Stop at this many failed episodes.")] = None,
@@ -111,6 +112,7 @@ def repair(
         "level": level,
         "target": target,
         "worst_return": worst_return,
+        "keep_starts": keep_starts,
         "max_deviation": max_deviation,
         "max_failures": max_failures,
         "max_resets": max_resets,
@@ -173,10 +175,10 @@ def _reopened(path: Path, old_policy: Any, env: Any, code: dict[str, Any], setti
     from gym_restructure.descriptions import offered_description
     from gym_restructure.io.archive import open_archive
     from gym_restructure.io.journal import KIND
-    from gym_restructure.repairing.settings import LIMITS
+    from gym_restructure.repairing.settings import LIMITS, SessionSettings
 
     with open_archive(path, KIND) as archive:
-        saved = {**archive.data["settings"], **archive.data["limits"]}
+        saved = vars(SessionSettings.among({**archive.data["settings"], **archive.data["limits"]}))
         has_features = archive.data["describer"]["features"] != "components"
     for name, value in settings.items():
         if value != saved[name] and (name not in LIMITS or saved[name] is None):

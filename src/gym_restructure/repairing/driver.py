@@ -52,6 +52,8 @@ def repair(
         target: The mean return to reach, in place of a success rate. With no test of success, the default is
             the old policy's return in `env_before` less a tenth, else the spec's `reward_threshold`.
         worst_return: The least that an episode can return. With it, a verdict on the return assumes nothing.
+        keep_starts: Whether to refuse a fix that is shown to fail from starts where the old policy succeeds.
+            True by default. With False only the success rates count, as suits traffic.
         features: What rules may speak of: a callable `obs -> {name: value}`, or a relational `Description`.
             By default the env's own description, else each component of the observation.
         env_before: The env that the policy was trained in. The change is diagnosed, and fixes are sought in a

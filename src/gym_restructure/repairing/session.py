@@ -167,6 +167,7 @@ class RepairSession:
             success=log.objective.succeeded if log.objective.has_own_test else None,
             level=max(log.objective.level, constants.TWIN_LEVEL),
             target=None if log.objective.is_success else aim - constants.MARKED_GAIN * abs(aim),
+            keep_starts=self._setup.settings.keep_starts,
             features=log.describer.features,
             forbid=log.limits.forbid,
             max_deviation=log.limits.max_deviation,

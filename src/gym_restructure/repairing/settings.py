@@ -44,6 +44,7 @@ class Options(TypedDict, total=False):
     level: float
     target: float | None
     worst_return: float | None
+    keep_starts: bool
     features: Description | Features | None
     env_before: gym.Env[Any, Any] | None
     free_budget: int | None
@@ -74,6 +75,7 @@ class SessionSettings:
     level: float = 0.9
     target: float | None = None
     worst_return: float | None = None
+    keep_starts: bool = True
     free_budget: int | None = None
     jobs: int = -1
     max_failures: int | None = None
@@ -104,6 +106,8 @@ class SessionSettings:
             elif value is not None and name in _NUMBERS:
                 setattr(self, name, check_number(name, value))
         self.jobs = -1 if self.jobs == -1 else check_count("jobs", self.jobs)
+        if not isinstance(self.keep_starts, bool):
+            raise TypeError(f"keep_starts={self.keep_starts!r} is not allowed: expected True or False.")
         if self.time_limit is not None and self.time_limit <= 0:
             raise ValueError(
                 f"time_limit={self.time_limit:g} is not allowed: expected a positive number of seconds."
@@ -157,7 +161,7 @@ class Setup:
                 Memo(log, journal),
             )
             proposers = {TWIN: twin, **proposers}
-        return Race(log, Verifier(log, settings.worst_return), proposers)
+        return Race(log, Verifier(log, settings.worst_return, settings.keep_starts), proposers)
 
 
 def check_simulator(env: Any, observation_space: gym.Space[Any], action_space: gym.Space[Any]) -> None:

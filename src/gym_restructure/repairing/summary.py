@@ -154,13 +154,13 @@ def _advice(race: Race, best: Candidate, status: Status) -> list[str]:
         notes.append(
             f"Showing the goal would take about {float(f'{needed:.2g}'):,.0f} more steps like these."
         )
+    if any(verifier.harms(each) and each.mean > best.mean for each in verifier.candidates.values()):
+        notes.append(
+            "A fix that did better on average lost starts that worked. To allow that, pass keep_starts=False."
+        )
     if status == "nothing helped":
         tried = [f"{name} ({steps:,} steps)" for name, steps in race.steps_by_proposer.items() if steps]
         notes += [f"Tried: {listed(tried)}."] if tried else []
-        if any(map(verifier.harms, verifier.candidates.values())):
-            notes.append(
-                "Some fixes helped on average but lost starts that worked. They are in result.history."
-            )
         options = ["raise the budget"] * (log.steps >= log.budget)
         options += ["pass the env that the policy was trained in as env_before="] * (log.env_before is None)
         options += ["name the quantities that matter with features=", "train a new policy behind the gate"]

@@ -21,7 +21,7 @@ class Verifier:
     """The error rate is shared out in advance: a third to the old policy's test, and 2 / (3 k (k + 1)) to the
     k-th fix that is tested. These sum to 1, and a test counts only the episodes played after it began."""
 
-    def __init__(self, log: Log, worst_return: float | None = None) -> None:
+    def __init__(self, log: Log, worst_return: float | None = None, keeps_starts: bool = True) -> None:
         self.log, self.objective = log, log.objective
         self.old = Candidate(NO_FIX)
         self.control = Candidate(NO_FIX)
@@ -33,7 +33,7 @@ class Verifier:
         self.improved_at = 0
         """The step at which the leader last became markedly better."""
         self.old_by_seed: dict[int | None, Trial] = {}
-        self._worst_return = worst_return
+        self._worst_return, self._keeps_starts = worst_return, keeps_starts
         self._lowest = math.inf
         self._record = -math.inf
         self._tests = 0
@@ -307,7 +307,7 @@ class Verifier:
     @property
     def can_pair(self) -> bool:
         """Whether a start that worked once always would. Where luck plays a part, only the rates count."""
-        return self.objective.is_success and self.log.replays and not self.log.is_noisy
+        return self._keeps_starts and self.objective.is_success and self.log.replays and not self.log.is_noisy
 
     def pairing(self, candidate: Candidate) -> Play:
         """Ask for the old policy from a start at which `candidate` failed."""
