@@ -2,6 +2,8 @@
 # Set up everything that the tests need, then run them. Arguments go to pytest.
 set -euo pipefail
 cd "$(dirname "$0")/.."
+# Many tests start a process. Without cached bytecode, each would compile torch and SciPy again.
+unset PYTHONDONTWRITEBYTECODE
 
 if ! command -v swipl >/dev/null; then
     if ! command -v apt-get >/dev/null; then

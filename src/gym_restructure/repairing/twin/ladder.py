@@ -60,6 +60,8 @@ class Ladder:
         count = int(np.clip(steps // before.usual_length, *limits))
         self._seeds = [log.fresh_seed() for _ in range(3 * count)]
         self._scores: dict[Fix, list[float]] = {}
+        self._is_exhausted = False
+        """Whether the search ran out of states to explore and found nothing, so that training would not."""
         self.best = self._earlier = NO_FIX
         self.score = self.unfixed = self.predict(NO_FIX)
 
@@ -96,7 +98,7 @@ class Ladder:
     @property
     def _goes_on(self) -> bool:
         return (
-            not self._is_enough(self.score)
+            not (self._is_enough(self.score) or self._is_exhausted)
             and self._log.free_steps < self._until
             and self._log.seconds_left > self._seconds_to_keep
         )
@@ -170,7 +172,11 @@ class Ladder:
         session = self._new_session(policy, max(int(steps), 1), self._aim)
         drive(session, Runner(self._trials.env))
         log.free_steps += session.steps
-        return chain(base, session.result().policy.fix)
+        result = session.result()
+        self._is_exhausted = (
+            log.states_recur and result.status == "nothing helped" and session.steps < result.budget
+        )
+        return chain(base, result.policy.fix)
 
     def _residuals(self, base: Fix) -> Iterator[Fix]:
         """Learn a linear residual and, if that stalls, a network."""
