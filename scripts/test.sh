@@ -19,4 +19,4 @@ fi
 # A torch that is already in .venv, such as a CPU build, is kept. Otherwise the tested version is installed.
 torch=$(.venv/bin/python -m pip show -qq torch || echo "torch==2.13.0")
 .venv/bin/python -m pip install --quiet --no-compile $torch --editable ".[dev]"
-.venv/bin/python -m pytest --numprocesses=auto "$@"
+.venv/bin/python -m pytest --numprocesses=auto --dist=worksteal "$@"

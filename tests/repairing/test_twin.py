@@ -103,7 +103,7 @@ def test_the_default_target_comes_from_the_old_env():
 
 def test_a_delay_gets_a_predictor():
     env = DelayActions(Cart(), 2)
-    result = gr.repair(centring, env, budget=300, env_before=Cart(), target=-6, free_budget=150_000, seed=0)
+    result = repair_with([], centring, env, 300, env_before=Cart(), target=-6, free_budget=50_000)
     assert isinstance(result.policy.fix, Predictor)
     # The first two steps are lost whatever is done.
     assert mean_return(result.policy, env) > mean_return(centring, Cart()) - 2.2 > mean_return(centring, env)
@@ -197,7 +197,11 @@ def test_the_policy_gradient_changes_a_choice_only_where_it_is_wrong():
 def test_logs_without_rewards_are_enough_for_a_search_in_the_twin():
     played = Runner(Cart(slope=2)).play(Actor(centring, Cart().action_space), 0)
     logged = gr.Episode(played.observations, played.actions, truncated=True)
-    result = gr.repair(centring, episodes=[logged], env_before=Cart(), free_budget=40_000, seed=0)
+    options = {"episodes": [logged], "env_before": Cart(), "free_budget": 40_000, "seed": 0}
+    spaces = Cart.observation_space, Cart.action_space
+    session = gr.RepairSession(centring, *spaces, 0, proposers=["corrections"], **options)
+    assert session.ask() is None
+    result = session.result()
     assert mean_return(result.policy, Cart(slope=2)) > mean_return(centring, Cart(slope=2)) / 2
 
 

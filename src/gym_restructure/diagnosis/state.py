@@ -1,6 +1,7 @@
 """Saving and restoring a simulator's state, which is whatever was seen to change as it ran."""
 
 import pickle
+from collections import deque
 from collections.abc import Sequence
 from copy import copy, deepcopy
 from dataclasses import dataclass
@@ -129,8 +130,10 @@ class StateAccess:
     def load(self, snapshot: Snapshot) -> None:
         paths = self.layout.numeric
         for index, path in enumerate(paths):
-            if index not in self._bodies:
-                write(self._layers, path, _copied(snapshot[index]))
+            value = snapshot[index]
+            is_same = type(value) is list and _is_same_data([read(self._layers, path)], [value])
+            if not (is_same or index in self._bodies):
+                write(self._layers, path, _copied(value))
         for index, hinges in self._bodies.items():
             set_body_state(read(self._layers, paths[index]), snapshot[index], hinges > 0)
         if not _is_same_data(self._objects(), snapshot[-1]):
@@ -166,4 +169,6 @@ def _copied(value: Any) -> Any:
         return value.copy()
     if isinstance(value, int | float | np.generic):
         return value
+    if type(value) is deque:  # Of frames, which pickle copies slowly.
+        return deque(map(_copied, value), value.maxlen)
     return pickle.loads(pickle.dumps(value))  # Several times quicker than deepcopy.

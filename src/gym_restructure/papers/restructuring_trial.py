@@ -1,6 +1,5 @@
 """One trial of Matsui et al.'s experiment (section 4), and the variants that explain its outcome."""
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,6 +8,7 @@ from numpy.typing import NDArray
 from gym_restructure import ilp
 from gym_restructure.core.episodes import Episode
 from gym_restructure.envs.blocks import BlocksWorldEnv
+from gym_restructure.envs.blocks.description import blocks_description
 from gym_restructure.experiments.jobs import Result
 from gym_restructure.failure import FailurePredicate, GatedPolicy, learn_failure
 from gym_restructure.failure.evidence import FAIL
@@ -49,7 +49,7 @@ def trial(seed: int, episodes_before: int, checkpoints: list[int]) -> Result:
             points.append(world.score(old if episodes < collecting else policy))
         return np.array(points)
 
-    def restructure(failure: Callable[..., bool], collecting: int) -> NDArray[np.float64]:
+    def restructure(failure: FailurePredicate, collecting: int) -> NDArray[np.float64]:
         gate = PreconditionGateWrapper(changed_env(), old, failure)
         learner = TabularAgent(PAPER_PROFIT_SHARING, gate, seed=seed)
         return curve(learner, GatedPolicy(old, learner, failure, env=gate.env), collecting)
@@ -62,7 +62,7 @@ def trial(seed: int, episodes_before: int, checkpoints: list[int]) -> Result:
         "relearning": curve(afresh, afresh),
         "forgettable": curve(forgetful.set_env(changed_env()), forgetful),
         "no generalisation": restructure(ungeneralised.failure, ungeneralised.collecting),
-        "perfect gate": restructure(lambda observation: tuple(observation) in fails, 0),
+        "perfect gate": restructure(_exactly(fails, old), 0),
         "predicates": {},
     }
     variants = {
@@ -86,6 +86,16 @@ def trial(seed: int, episodes_before: int, checkpoints: list[int]) -> Result:
             "clauses": failure.clauses,
         }
     return result
+
+
+def _exactly(states: set[State], old: TabularAgent) -> FailurePredicate:
+    """A rule for each state. Unlike a function, rules can be tabulated for the compiled loop."""
+    bodies = [
+        ", ".join(f"{name}({','.join(blocks)},S)" for name, *blocks in blocks_description().state(state))
+        for state in sorted(states)
+    ]
+    rules = "".join(f"fail(S) :- {body}.\n" for body in bodies or ["false"])
+    return FailurePredicate.from_prolog(rules, old, changed_env())
 
 
 def _learn(old: TabularAgent, seed: int, **options: Any) -> _Learned:
