@@ -57,8 +57,8 @@ def follow_the_wall(view: np.ndarray) -> int:
 
 
 def highway(is_changed: bool) -> gym.Env:
-    """The traffic gets twice as dense."""
-    return gym.make("highway_env:highway-fast-v0", config={"vehicles_density": 2 if is_changed else 1})
+    """The traffic gets half as dense again."""
+    return gym.make("highway_env:highway-fast-v0", config={"vehicles_density": 1.5 if is_changed else 1})
 
 
 def overtake(vehicles: np.ndarray) -> int:
@@ -78,7 +78,7 @@ def lasts(episode: gr.Episode) -> bool:
 JOBS = {
     "cartpole": Job(cartpole, balance, 30_000, {"success": lasts}),
     "lava": Job(crossing, follow_the_wall, 5_000, {"success": lambda episode: episode.total_reward > 0}),
-    "highway": Job(highway, overtake, 4_000, {"success": lasts, "keep_starts": False}),
+    "highway": Job(highway, overtake, 6_000, {"success": lasts, "keep_starts": False}),
 }
 
 
