@@ -23,7 +23,8 @@ def anticipate(log: Log) -> Proposer:
         yield from idle_until_steps(log, constants.REFIT_GROWTH * log.steps)
     # A rhythm can pass for a delay, so what costs less than one whole episode goes first.
     yield Quote(log.usual_length / constants.PRICE_WITH_A_CLUE, constants.PRICE_WITH_A_CLUE)
-    learner = PredictorLearner(delay, *_pairs(log, delay), log.fresh_seed())
+    inputs, targets = _pairs(log, delay)
+    learner = PredictorLearner(delay, inputs, targets, log.fresh_seed())
     record, fruitless = -math.inf, 0
     while fruitless < constants.FRUITLESS_PREDICTORS:
         inputs, targets = _pairs(log, delay)
