@@ -27,7 +27,6 @@ def anticipate(log: Log) -> Proposer:
     learner = PredictorLearner(delay, inputs, targets, log.fresh_seed())
     record, fruitless = -math.inf, 0
     while fruitless < constants.FRUITLESS_PREDICTORS:
-        inputs, targets = _pairs(log, delay)
         if len(inputs) < constants.LEAST_NETWORK_STEPS:
             predictor = learner.linear(inputs, targets)
         else:
@@ -35,6 +34,7 @@ def anticipate(log: Log) -> Proposer:
         candidate = yield Proposal(predictor, supersedes=True)
         earned = np.mean([trial.episode.total_reward for trial in candidate.trials] or -math.inf)
         record, fruitless = max(record, float(earned)), 0 if earned > record else fruitless + 1
+        inputs, targets = _pairs(log, delay)
 
 
 def _pairs(log: Log, delay: int) -> list[Floats]:
