@@ -12,8 +12,11 @@ from simulators import Puck, Tampered, at_random, diagnosed, episodes_of, named
 
 import gym_restructure as gr
 from gym_restructure.cli import main
+from gym_restructure.core.situations import Describer
 from gym_restructure.diagnosis import watchdog
 from gym_restructure.experiments.benchmark.opaque import OpaqueEnv
+from gym_restructure.fixes import NO_FIX, FixedPolicy
+from gym_restructure.fixes.limits import Limits
 
 
 def test_takes_exactly_its_budget_and_leaves_the_old_env_and_global_generators_alone():
@@ -37,12 +40,16 @@ def test_explores_only_if_allowed():
         assert (np.ptp(taken) > 0) == explore
 
 
-def test_explores_within_the_limits():
+@pytest.mark.parametrize("are_its_own", [False, True])
+def test_explores_within_the_limits(are_its_own):
     taken = []
     real = Tampered(Puck(wind=(1, 0)), lambda _, action: taken.append(action) or action)
     real.unwrapped.cost = 0
     limits = {"max_deviation": 0.05, "forbid": lambda _, action: action[0] > 0.31}
-    gr.diagnose(lambda _: [0.3, 0.3], real, env_before=Puck(cost=0), budget=150, **limits)
+    policy = lambda _: [0.3, 0.3]  # noqa: E731
+    if are_its_own:
+        policy, limits = FixedPolicy(policy, NO_FIX, Describer.for_env(real), Limits(**limits)), {}
+    gr.diagnose(policy, real, env_before=Puck(cost=0), budget=150, **limits)
     assert np.min(taken, axis=0) == approx([0.25, 0.25], abs=1e-6)
     assert np.max(taken, axis=0) == approx([0.305, 0.35], abs=0.005)
 

@@ -15,7 +15,6 @@ from gym_restructure.diagnosis.attributes import Env
 from gym_restructure.diagnosis.copying import Blueprint
 from gym_restructure.diagnosis.countable import diagnose_countable
 from gym_restructure.diagnosis.effects import time_limit
-from gym_restructure.diagnosis.exploration import Explorer
 from gym_restructure.diagnosis.findings import TRUSTED_BELOW, UNCHECKED, Findings, Traces
 from gym_restructure.diagnosis.measured import diagnose_measured
 from gym_restructure.diagnosis.placing import SetState
@@ -30,7 +29,8 @@ from gym_restructure.diagnosis.start_distribution import compare_starts
 from gym_restructure.diagnosis.steps import RealSteps, thinned
 from gym_restructure.diagnosis.study import Study
 from gym_restructure.fixes import NO_FIX, FixedPolicy
-from gym_restructure.fixes.limits import Forbid, Limits
+from gym_restructure.fixes.limits import Forbid
+from gym_restructure.fixes.policy import limits_around
 
 MAX_OBSERVED_NUMBERS = 4096
 MAX_MEASURED_STEPS, MAX_COUNTED_STEPS = 1000, 5000
@@ -130,7 +130,7 @@ def diagnose(
     budget = check_count("budget", budget)
     # The old env is studied first, so that a fault in it costs no real steps.
     study = Study(blueprint, known, features, knobs, set_state) if previous is None else previous._study
-    if limits := Limits(forbid, max_deviation):
+    if limits := limits_around(policy, forbid, max_deviation):
         policy = FixedPolicy(policy, NO_FIX, study.describer, limits)
     player: Player = Actor(policy, env.action_space)
     for runner.budget in dict.fromkeys([max(round(_FIRST_SHARE * budget), 1) if explore else budget, budget]):
@@ -142,7 +142,7 @@ def diagnose(
         previous = _fitted(study, known, previous, max_seconds, seed)
         previous.free_steps += spent
         if previous.wants == "exploration":
-            player = Explorer(policy, env.action_space, seed, limits)
+            player = previous.explorer(policy, seed)
     assert previous is not None
     return previous
 

@@ -8,7 +8,7 @@ from gymnasium import Space, spaces
 
 from gym_restructure.core.policies import Actor, Mask
 from gym_restructure.diagnosis.simulator import random_action
-from gym_restructure.fixes.limits import Limits
+from gym_restructure.fixes.policy import limits_around
 
 STRAY_CHANCE = 0.3
 """How often a discrete action is replaced by a random legal one."""
@@ -19,13 +19,11 @@ STRAY_SIZE = 0.1
 class Explorer:
     """Follows a policy, with random changes to its actions. It has SB3's `predict`, for one env at a time.
 
-    A change is held within the `limits`, and is left out if they forbid it.
+    A change is held within the policy's own limits, and is left out if they forbid it.
     """
 
-    def __init__(
-        self, policy: Any, action_space: Space[Any], seed: int = 0, limits: Limits | None = None
-    ) -> None:
-        self._actor, self._limits = Actor(policy, action_space), limits or Limits()
+    def __init__(self, policy: Any, action_space: Space[Any], seed: int = 0) -> None:
+        self._actor, self._limits = Actor(policy, action_space), limits_around(policy)
         self._space = deepcopy(action_space)
         self._space.seed(seed)
 

@@ -11,7 +11,7 @@ from gym_restructure.core.policies import Actor, check_spaces, detached
 from gym_restructure.core.situations import Describer
 from gym_restructure.core.spaces import is_batch, unbatch
 from gym_restructure.fixes.fix import BEGUN, Fix, Inner, Memories, Steps
-from gym_restructure.fixes.limits import Guard, Limits
+from gym_restructure.fixes.limits import Forbid, Guard, Limits
 
 
 class FixedPolicy:
@@ -159,3 +159,9 @@ class FixedPolicy:
     def __deepcopy__(self, memo: dict[int, Any]) -> "FixedPolicy":
         # Only a controller has a state to copy, and a network fresh from training cannot be copied.
         return self.detached() or copy(self)
+
+
+def limits_around(policy: Any, forbid: Forbid | None = None, max_deviation: Any = None) -> Limits:
+    """The limits given. Where one is not, a repaired `policy`'s own holds."""
+    own = policy.limits if isinstance(policy, FixedPolicy) else Limits()
+    return Limits(forbid or own.forbid, own.max_deviation if max_deviation is None else max_deviation)

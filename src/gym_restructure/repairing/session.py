@@ -16,8 +16,7 @@ from gym_restructure.core.policies import check_spaces
 from gym_restructure.core.situations import Describer
 from gym_restructure.core.spaces import check_count
 from gym_restructure.descriptions import offered_description
-from gym_restructure.fixes import FixedPolicy
-from gym_restructure.fixes.limits import Limits
+from gym_restructure.fixes.policy import limits_around
 from gym_restructure.io.archive import PathLike, check_writable
 from gym_restructure.io.fingerprint import Fingerprint
 from gym_restructure.io.journal import Journal, holds_other_work
@@ -103,14 +102,8 @@ class RepairSession:
                 "proposers": None if proposers is None else list(proposers),
             }
         )
-        forbid, max_deviation = options.get("forbid"), options.get("max_deviation")
-        if isinstance(old_policy, FixedPolicy):  # A repair of a repair keeps to the first one's limits.
-            forbid = forbid or old_policy.limits.forbid
-            max_deviation = old_policy.limits.max_deviation if max_deviation is None else max_deviation
-        describer, limits = (
-            Describer(observation_space, action_space, features),
-            Limits(forbid, max_deviation),
-        )
+        describer = Describer(observation_space, action_space, features)
+        limits = limits_around(old_policy, options.get("forbid"), options.get("max_deviation"))
         limits.check(describer)
         self._setup = Setup(
             settings,
