@@ -38,6 +38,7 @@ from gym_restructure.fixes import NO_FIX, FixedPolicy, Predictor
 from gym_restructure.repairing import constants
 from gym_restructure.repairing.log import Log
 from gym_restructure.repairing.models.gradient import ResidualLearner
+from gym_restructure.repairing.twin import ladder
 from gym_restructure.repairing.twin.train import train
 from gym_restructure.repairing.twin.trials import TwinTrials
 from gym_restructure.repairing.twin.undo import undo_actuators, undo_sensors
@@ -142,6 +143,18 @@ def test_a_fix_that_the_twin_expects_to_harm_is_never_played():
         return max(seen)
 
     assert furthest(env_before=Cart(), free_budget=10) < 2 < 20 < furthest()
+
+
+def test_a_residual_that_added_nothing_is_not_learned_again_in_the_same_twin(monkeypatch):
+    climbs, learners = [], []
+    climb = ladder.Ladder.climb
+    monkeypatch.setattr(ladder.Ladder, "climb", lambda *args, **more: climbs.append(climb(*args, **more)))
+    monkeypatch.setattr(ladder, "ResidualLearner", lambda *args: learners.append(0) or ResidualLearner(*args))
+    monkeypatch.setattr(constants, "STALLED_STEPS", (1, 1))
+    env = TransformAction(Cart(), lambda action: -action, None)
+    # The target is just out of reach, so the twin is refitted.
+    repair_with(["a predictor"], centring, env, 600, env_before=Cart(), target=5)
+    assert len(climbs) > len(learners) == 1
 
 
 def learned_residual(policy, make_env, updates, units=0):

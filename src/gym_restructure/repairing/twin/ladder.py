@@ -38,6 +38,7 @@ class Ladder:
         best: The smallest fix that no other beats markedly.
         score: Its mean score in the twin.
         unfixed: The old policy's.
+        is_at_the_top: Whether the search regained most of the loss, and no residual added to that.
     """
 
     def __init__(
@@ -63,6 +64,7 @@ class Ladder:
         self._is_exhausted = False
         """Whether the search ran out of states to explore and found nothing, so that training would not."""
         self.best = self._earlier = NO_FIX
+        self.is_at_the_top = False
         self.score = self.unfixed = self.predict(NO_FIX)
 
     def predict(self, fix: Fix, is_thorough: bool = False) -> float:
@@ -116,8 +118,8 @@ class Ladder:
         self.best, self.score = fix, score
         return True
 
-    def climb(self, earlier: Fix = NO_FIX) -> None:
-        """`earlier` is what the last twin gave."""
+    def climb(self, earlier: Fix = NO_FIX, may_rest: bool = False) -> None:
+        """`earlier` is what the last twin gave. With `may_rest`, look no further if it still helps."""
         diagnosis = self._diagnosis
         undone = chain(undo_sensors(diagnosis.sensors), undo_actuators(diagnosis.actuators, self._log))
         self._earlier, goal = earlier, self._log.objective.goal
@@ -130,6 +132,9 @@ class Ladder:
         if earlier and self.predict(earlier, is_thorough=True) > self.predict(NO_FIX, is_thorough=True):
             # It has passed a test before, so a few unlucky starts must not undo all that work.
             self.best, self.score, self.unfixed = earlier, self.predict(earlier), self.predict(NO_FIX)
+            if may_rest:
+                self.is_at_the_top = True
+                return
         if not self._is_enough(self.score):
             self.consider(undone)
         for rung in (self._predictors(undone), self._rungs_around(undone), train(self._trials, self._until)):
@@ -155,7 +160,9 @@ class Ladder:
         yield self._searched(base)
         if self._can_learn_a_residual:
             has_helped = self.score > (self.unfixed + self._aim) / 2
+            without = self.best
             yield from self._residuals(self.best if has_helped else base)
+            self.is_at_the_top = has_helped and self.best == without
 
     @property
     def _can_learn_a_residual(self) -> bool:

@@ -102,12 +102,16 @@ class TwinProposer:
     def __call__(self, log: Log) -> Proposer:
         best: Fix = NO_FIX
         candidate: Candidate | None = None
+        is_at_the_top = False
         while True:
             fit = yield from self._diagnose()
             left = self._free_budget - log.free_steps
             until = log.free_steps + left * constants.CLIMB_SHARES[fit.trusted]
             new_ladder = partial(self._new_ladder, log.diagnosis, until)
-            found = self._memo.facts("climb", partial(self._climb, new_ladder, best, candidate))
+            found = self._memo.facts(
+                "climb", partial(self._climb, new_ladder, best, candidate, is_at_the_top)
+            )
+            is_at_the_top = found["is_at_the_top"] and found["is_sound"]
             log.trusts_twin = found["is_sound"] and bool(found["best"])
             log.is_worse_in_twin = self._veto(new_ladder) if found["is_sound"] else lambda fix: False
             if candidate is not None and found["best"] == best:
@@ -127,13 +131,25 @@ class TwinProposer:
     def _new_ladder(self, diagnosis: Callable[[], Diagnosis], until: float) -> Ladder:
         return Ladder(self._log, diagnosis(), self._before, self._aim, until, self._new_session)
 
-    def _climb(self, new_ladder: Callable[[], Ladder], earlier: Fix, candidate: Candidate | None) -> Facts:
+    def _climb(
+        self,
+        new_ladder: Callable[[], Ladder],
+        earlier: Fix,
+        candidate: Candidate | None,
+        was_at_the_top: bool,
+    ) -> Facts:
         ladder, fit = new_ladder(), self._fit
+
+        def is_sound() -> bool:
+            return fit.trusted and (candidate is None or ladder.agrees_with(candidate))
+
         # Where nothing seems to have changed, the old policy gets its chance first.
         if fit.differs or candidate is not None:
-            ladder.climb(earlier)
+            # In a twin that real steps have borne out, the same climb would end in the same place.
+            ladder.climb(earlier, may_rest=was_at_the_top and is_sound())
         return {
-            "is_sound": fit.trusted and (candidate is None or ladder.agrees_with(candidate)),
+            "is_sound": is_sound(),
+            "is_at_the_top": ladder.is_at_the_top,
             "best": ladder.best,
             "score": ladder.score,
             "unfixed": ladder.unfixed,
