@@ -18,6 +18,7 @@ def benchmark(
     methods: Annotated[str, typer.Option(help="With commas between.")] = "repair,repair-no-simulator",
     seeds: Annotated[int, typer.Option(min=0, help="Seeds of each repair. 0 runs none.")] = 5,
     repair_budget: Annotated[int | None, typer.Option(min=1, help="Give repair fewer real steps.")] = None,
+    repair_seconds: Annotated[float | None, typer.Option(min=1, help="Give repair a time limit.")] = None,
     baseline_seeds: Annotated[int, typer.Option(min=0, help=_BASELINES_HELP)] = 0,
     shipped: Annotated[bool, typer.Option(help="Use the baselines that come with the package.")] = True,
     out: Annotated[Path, typer.Option(file_okay=False, help="Folder to fill or resume.")] = Path(
@@ -39,6 +40,7 @@ def benchmark(
         seeds=seeds,
         baseline_seeds=baseline_seeds,
         repair_budget=repair_budget,
+        repair_seconds=repair_seconds,
         shipped=shipped,
         workers=Workers(jobs, scheduler),
     )

@@ -31,6 +31,7 @@ def run_benchmark(
     seeds: int = 5,
     baseline_seeds: int = 0,
     repair_budget: int | None = None,
+    repair_seconds: float | None = None,
     shipped: bool = True,
     workers: Workers | None = None,
 ) -> BenchmarkResults:
@@ -44,6 +45,7 @@ def run_benchmark(
         seeds: How many seeds each of those gets. With 0 nothing more is repaired.
         baseline_seeds: Run baselines until each has this many seeds. With 0 the stored ones are used alone.
         repair_budget: The most real steps that `repair` gets, if fewer than the case's budget.
+        repair_seconds: Its `time_limit`. Results then depend on the machine.
         shipped: Whether to use the baselines that come with the package.
         workers: Where the repairs run.
     """
@@ -55,7 +57,8 @@ def run_benchmark(
     baselines = Baselines(zoo, out / "baselines", shipped)
     out.mkdir(parents=True, exist_ok=True)
     failures = baselines.complete(entries, check_count("baseline_seeds", baseline_seeds, 0))
-    repairs = {method: partial(METHODS[method], budget=repair_budget) for method in methods}
+    timed = {} if repair_seconds is None else {"time_limit": repair_seconds}
+    repairs = {method: partial(METHODS[method], budget=repair_budget, **timed) for method in methods}
     workers = workers or Workers()
     for each in entries if seeds else ():
         folder = out / each.scenario.name
