@@ -78,7 +78,7 @@ def lasts(episode: gr.Episode) -> bool:
 JOBS = {
     "cartpole": Job(cartpole, balance, 30_000, {"success": lasts}),
     "lava": Job(crossing, follow_the_wall, 5_000, {"success": lambda episode: episode.total_reward > 0}),
-    "highway": Job(highway, overtake, 6_000, {"success": lasts, "keep_starts": False}),
+    "highway": Job(highway, overtake, 20_000, {"success": lasts, "keep_starts": False}),
 }
 
 

@@ -22,8 +22,12 @@ from repair_worlds import (
 import gym_restructure as gr
 from gym_restructure.episodes import Runner
 from gym_restructure.experiments.benchmark.changes import DelayActions
+from gym_restructure.fixes import ActionCorrection, Adjustment
 from gym_restructure.policies import Actor
 from gym_restructure.repairing.models.gaussian_process import GaussianProcess
+from gym_restructure.repairing.models.sensors import likely_offsets
+from gym_restructure.repairing.proposers import PROPOSERS
+from gym_restructure.repairing.protocol import Proposal
 
 CORRECTIONS = ["corrections"]
 
@@ -342,6 +346,61 @@ def test_a_shield_swerves_only_when_it_must():
     result = repair_with(["a shield"], lambda obs: 1, Unseeded(Road()), 4000, target=19)
     assert mean_return(result.policy, Road()) > 18 > 12 > mean_return(lambda obs: 1, Road())
     assert result.policy.predict(np.array([[0, 0, 0.5], [2, 0, 0.5], [0, 2, 0.5]]))[0].tolist() == [2, 0, 1]
+
+
+class Throttle(gym.Env):
+    """The actions are slower, hold and faster. The faster it goes, the likelier is a crash."""
+
+    observation_space, action_space = gym.spaces.Box(-1, 3, (1,), np.float64), gym.spaces.Discrete(3)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.steps, self.speed = 0, 2
+        return self.np_random.normal([self.speed], 0.05), {}
+
+    def step(self, action):
+        self.steps, self.speed = self.steps + 1, min(max(self.speed + action - 1, 0), 2)
+        has_crashed = self.np_random.random() < (0.02, 0.1, 0.1)[self.speed]
+        return self.np_random.normal([self.speed], 0.05), 1.0, has_crashed, self.steps == 10, {}
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("wrap", [Unseeded, lambda env: env])
+def test_two_actions_are_replaced_where_either_alone_gains_nothing_and_luck_hides_the_gain(wrap, seed):
+    def cruise(obs):
+        return 1 if obs[0] > 1.5 else 2
+
+    options = {"success": lambda episode: not episode.terminated, "keep_starts": False, "seed": seed}
+    result = repair_with(["replaced actions"], cruise, wrap(Throttle()), 3000, **options)
+    assert result.policy.predict(np.array([[2.0], [1.0]]))[0].tolist() == [0, 0]
+
+
+def test_corrections_build_on_those_of_another_search(monkeypatch):
+    half_mended = ActionCorrection().adjusted(Adjustment("gain", 0, -1.07))
+
+    def hint(log):
+        yield Proposal(half_mended)
+
+    monkeypatch.setitem(PROPOSERS, "a hint", hint)
+    env = TransformAction(Treadmill(), lambda action: action / [-1.07, 1, -1, 1], None)
+    result = repair_with(["a hint", *CORRECTIONS], lambda obs: obs, env, 6000, target=990)
+    assert result.policy.predict(np.full(4, 0.5))[0] == pytest.approx([-0.535, 0.5, -0.5, 0.5])
+
+
+def test_the_steps_before_a_fall_do_not_mislead_the_critic():
+    class Critic:
+        discount = 0.0
+
+        def __call__(self, rows):
+            return rows[:, 0] ** 2
+
+    rng = np.random.default_rng(0)
+    true = rng.normal(size=(301, 1))
+    # The sensor reads 0.5 high. In the fall, the rewards are as if it read 3 low.
+    rewards = np.r_[true[:205, 0], 4 * true[205:300, 0] + 3.5] ** 2
+    episode = gr.Episode(list(true + 0.5), [0] * 300, rewards.tolist(), terminated=True)
+    (found,) = likely_offsets(Critic(), [episode])
+    assert (found.value, found.share) == pytest.approx((-0.5, 1), abs=0.04)
 
 
 def test_the_search_goes_on_if_every_whole_episode_of_a_fix_is_refused():

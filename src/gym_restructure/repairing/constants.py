@@ -63,6 +63,14 @@ TERM_COST, WORTH_PROPOSING, OPTIMISM = 0.05, 0.3, 0.6
 """In standard deviations of the merits seen."""
 NEIGHBOURS, MOST_TUNING_EPISODES, EPISODES_A_START, PAST_THE_BEST = 60, 200, 4, 2.5
 
+# Replacing actions, where luck plays a part.
+REPLACING_PASSES = (1.5, 0.5), (2.5, 1.0), (3.5, 2.0)
+"""For each: the standard deviations in an upper bound, and the price of a step."""
+REPLACEMENT_AMOUNT, LEADING_ORDERS, MOST_REPLACING_EPISODES = 3.0, 4, 400
+"""The first is in the units of `TUNING_LENGTHS`."""
+USAGE_POWER = 0.25
+"""Replacing an action is taken to matter as its share of the steps does, to this power."""
+
 # A predictor from real steps.
 LONGEST_DELAY, FRUITLESS_PREDICTORS, PRICE_WITH_A_CLUE = 6, 6, 0.25
 LEAST_NETWORK_STEPS, REAL_PREDICTOR_SAMPLES = 600, 120_000
@@ -78,7 +86,9 @@ RISK_STEPS, RISK_DISCOUNT, RISK_MARGIN = 3, 0.8, 0.1
 # Clues.
 DEAD_BANDS, OFFSETS = (0, 0.6, 25), (-2.25, 2.25, 6)
 """The grids that are scanned: in half-ranges of the action, and in standard deviations of the component."""
-CRITIC_STEPS, ERROR_TRACE, MOST_CLUES = 1000, 0.8, 3
+CRITIC_STEPS, MOST_CRITIC_STEPS, FALL_SHARE = 600, 1000, 1 / 3
+"""The critic is checked on between so many steps, without this last part of an episode that ends."""
+ERROR_TRACE, MOST_CLUES = 0.8, 3
 STRONG_CLUE, CLUE_STEP = 0.2, 1.35
 """An offset that takes this share off the critic's error has a price of 1. Amounts grow by the second."""
 

@@ -26,9 +26,12 @@ class Offset(NamedTuple):
 
 def likely_offsets(critic: Critic, episodes: Sequence[Episode]) -> list[Offset]:
     """The best offset of each component, best first. `episodes` are the old policy's own."""
-    rows = np.vstack([each.observations for each in episodes])[: constants.CRITIC_STEPS].astype(float)
-    # No step leads from an episode's last observation. The step to it may have been fatal, so it is left out.
-    rewards = np.concatenate([[*each.rewards[:-1], np.nan, np.nan] for each in episodes])[: len(rows) - 1]
+    # Training seldom saw the way to a fatal end, so the values there are wrong with any offset.
+    kept = [(each, round(len(each) * (1 - constants.FALL_SHARE * each.terminated))) for each in episodes]
+    rows = np.vstack([each.observations[:steps] for each, steps in kept]).astype(float)
+    rows = rows[: constants.MOST_CRITIC_STEPS]
+    # No step leads from an episode's last row to the next one's first.
+    rewards = np.concatenate([[*each.rewards[: steps - 1], np.nan] for each, steps in kept])[: len(rows) - 1]
     is_used = ~np.isnan(rewards)
 
     def error(offsets: Floats) -> float:

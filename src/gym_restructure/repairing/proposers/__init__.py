@@ -9,6 +9,7 @@ from gym_restructure.repairing.proposers.corrections import correct
 from gym_restructure.repairing.proposers.detours import try_detours
 from gym_restructure.repairing.proposers.exploration import explore
 from gym_restructure.repairing.proposers.model_search import search_in_a_model
+from gym_restructure.repairing.proposers.replacing import replace_actions
 from gym_restructure.repairing.proposers.residual import train_residual
 from gym_restructure.repairing.proposers.shielding import learn_a_shield
 from gym_restructure.repairing.proposers.substitution import substitute
@@ -24,6 +25,7 @@ PROPOSERS: dict[str, Callable[[Log], Proposer]] = {
     "a fitted dead band": follow_the_motors,
     "offsets from the critic": follow_the_critic,
     "corrections": correct,
+    "replaced actions": replace_actions,
     "single changes of action": substitute,
     "a shield": learn_a_shield,
     "rules from detours": try_detours,

@@ -5,7 +5,7 @@ import numpy as np
 from gym_restructure.core.critics import Critic
 from gym_restructure.core.episodes import Episode
 from gym_restructure.core.policies import on_raw_observations
-from gym_restructure.fixes import NO_FIX, Adjustment
+from gym_restructure.fixes import NO_FIX, Adjustment, Fix
 from gym_restructure.repairing import constants
 from gym_restructure.repairing.log import Log
 from gym_restructure.repairing.models.motors import has_a_vector_state, likely_dead_band
@@ -48,9 +48,15 @@ def follow_the_critic(log: Log) -> Proposer:
             yield from _try_amounts(log, Move("observation", (Adjustment("offset", place, value),)))
 
 
+def _mean_score(log: Log, fix: Fix) -> float:
+    return float(
+        np.mean([log.objective.score(each.episode) for each in log.judged if each.fix == fix] or -np.inf)
+    )
+
+
 def _try_amounts(log: Log, move: Move) -> Task[None]:
     """Try the amount that the clue gives, and then larger or smaller ones for as long as that helps."""
-    record = float(np.mean([log.objective.score(each.episode) for each in log.judged if each.fix == NO_FIX]))
+    record = max(_mean_score(log, NO_FIX), _mean_score(log, log.best_fix))
     best = 0.0
     # A motor needs more where it saturates, and a critic overrates an offset that leads where it is flat.
     for factor in (constants.CLUE_STEP, 1 / constants.CLUE_STEP)[:: 1 if move.side == "action" else -1]:

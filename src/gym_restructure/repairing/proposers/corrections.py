@@ -3,6 +3,7 @@
 import math
 from itertools import count
 
+from gym_restructure.fixes import NO_FIX, Fix
 from gym_restructure.repairing import constants
 from gym_restructure.repairing.candidates import Candidate
 from gym_restructure.repairing.log import Log
@@ -34,14 +35,19 @@ class _Search:
     def __init__(self, log: Log) -> None:
         self._log = log
         self._base = Corrections()
-        self._candidate: Candidate | None = None
         self._conditioned = 0
+        self._last_seen: Fix = NO_FIX
+        self.has_moved = False
 
-    @property
-    def has_moved(self) -> bool:
-        return self._candidate is not None
+    def _take_over(self) -> None:
+        """Build on another search's corrections, if they have become the best fix."""
+        log, fix = self._log, self._log.best_fix
+        is_played = any(trial.fix == fix and trial.episode.finished for trial in log.judged)
+        if fix and fix != self._last_seen and is_played and (corrections := Corrections.of(fix)):
+            self._base, self._last_seen, self.has_moved = corrections, fix, True
 
     def tune(self, patience: int) -> Task[None]:
+        self._take_over()
         heats = self._heats(patience)
         tuner = CorrectionTuner(self._log, self._base, heats.trials, heats.horizon(0))
         self._base = yield from tuner.run(2 * patience)
@@ -52,6 +58,7 @@ class _Search:
         yield Quote(
             len(moves) * self._heats(patience).cost(0) / self._heats(patience).failure_rate ** 2, patience
         )
+        self._take_over()
         heats, gains = self._heats(patience), dict.fromkeys(moves, 0.0)
         # Successive halving: each heat keeps the best third of those that gained.
         for heat in count():
@@ -114,5 +121,5 @@ class _Search:
             self._conditioned += yield from put_under_a_condition(log, corrections.fix)
         if not candidate.whole_trials or candidate.mean <= usual / len(base):
             return False
-        self._base, self._candidate = corrections, candidate
+        self._base, self.has_moved = corrections, True
         return True

@@ -35,6 +35,19 @@ class Corrections:
     def fix(self) -> Fix:
         return chain(self.observation, self.action, self.reordering)
 
+    @classmethod
+    def of(cls, fix: Fix) -> "Corrections | None":
+        """Return None if `fix` holds anything else."""
+        found = cls()
+        for part in fix.parts:
+            if isinstance(part, Correction):
+                found = (
+                    replace(found, observation=part)
+                    if part.alters_observations
+                    else replace(found, action=part)
+                )
+        return found if found.fix == fix else None
+
 
 @dataclass(frozen=True)
 class Move:
