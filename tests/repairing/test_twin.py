@@ -38,7 +38,7 @@ from gym_restructure.fixes import NO_FIX, FixedPolicy, Predictor
 from gym_restructure.repairing import constants
 from gym_restructure.repairing.log import Log
 from gym_restructure.repairing.models.gradient import ResidualLearner
-from gym_restructure.repairing.twin import ladder
+from gym_restructure.repairing.twin import ladder, proposer
 from gym_restructure.repairing.twin.train import train
 from gym_restructure.repairing.twin.trials import TwinTrials
 from gym_restructure.repairing.twin.undo import undo_actuators, undo_sensors
@@ -155,6 +155,28 @@ def test_a_residual_that_added_nothing_is_not_learned_again_in_the_same_twin(mon
     # The target is just out of reach, so the twin is refitted.
     repair_with(["a predictor"], centring, env, 600, env_before=Cart(), target=5)
     assert len(climbs) > len(learners) == 1
+
+
+def test_slow_fits_that_explain_nothing_are_given_up(monkeypatch):
+    fits = []
+
+    def diagnose(**arguments):
+        fits.append(gr.diagnose(**arguments))
+        fits[-1].trusted = False
+        return fits[-1]
+
+    monkeypatch.setattr(proposer, "diagnose", diagnose)
+    monkeypatch.setattr(constants, "SLOW_FIT_SECONDS", 0)
+    settings = {"env_before": Cart(), "free_budget": 10, "target": 5}
+    result = repair_with(["corrections"], centring, Cart(slope=2), 2000, **settings)
+    assert (len(fits), result.diagnosis) == (2, fits[-1])
+    assert mean_return(result.policy, Cart(slope=2)) > mean_return(centring, Cart(slope=2))
+
+
+@pytest.mark.parametrize(("step_seconds", "kept"), [(1e-4, 6), (0.01, 10), (1, 25), (np.inf, 25)])
+def test_a_climb_leaves_the_time_that_the_real_steps_need(step_seconds, kept):
+    log = SimpleNamespace(seconds_left=100, budget=1100, steps=100, real_step_seconds=step_seconds)
+    assert ladder._seconds_for_trying(log) == pytest.approx(kept)
 
 
 def learned_residual(policy, make_env, updates, units=0):

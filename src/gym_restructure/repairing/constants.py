@@ -9,6 +9,8 @@ MEASURING_SHARE = 0.25
 """The steps that measuring imperfect fixes gets, for each step of the proposer whose turn it would be."""
 RESERVE = 0.25
 """The largest share of the budget that is kept back for choosing among imperfect fixes."""
+LEAST_TIME_RESERVE = 0.06
+"""The share of a time limit that a climb in the twin leaves, however quick the real env is."""
 PATIENCE, GRACE_STEPS = 2.5, 5000
 """The search ends after this many times the steps at which it last improved, and some more."""
 MARKED_GAIN = 0.03
@@ -203,6 +205,8 @@ DIAGNOSIS_STEPS, MOST_DIAGNOSIS_STEPS = 100, 400
 """The real steps taken at a time for a diagnosis, and at most before a fix is sought."""
 REFIT_GROWTH = 1.5
 """When a refit has brought no new fix, the next waits for this many times the real steps."""
+SLOW_FIT_SECONDS, MOST_SLOW_FAILURES = 60.0, 2
+"""The twin is given up after so many fits that each took longer, and found no cause to trust."""
 TARGET_SLACK = 0.1
 """The default target lies this share below the old policy's return in the old env."""
 NEAR_ENOUGH = 0.05

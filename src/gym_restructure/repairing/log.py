@@ -103,6 +103,7 @@ class Log:
         self.refit: Callable[[], Any] | None = None
         """Brings the diagnosis up to date."""
         self.free_step_seconds = constants.QUICK_STEP_SECONDS
+        self.real_step_seconds = math.inf
         self.jobs = 1
         self.scheduler: str | None = None
         self.deadline = float("inf")

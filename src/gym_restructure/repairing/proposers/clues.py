@@ -10,6 +10,7 @@ from gym_restructure.repairing import constants
 from gym_restructure.repairing.log import Log
 from gym_restructure.repairing.models.motors import has_a_vector_state, likely_dead_band
 from gym_restructure.repairing.models.sensors import likely_offsets
+from gym_restructure.repairing.proposers.heats import Heats
 from gym_restructure.repairing.proposers.moves import Corrections, Move
 from gym_restructure.repairing.protocol import Proposal, Proposer, Quote, Task, idle_until, idle_until_steps
 
@@ -57,14 +58,28 @@ def _mean_score(log: Log, fix: Fix) -> float:
 def _try_amounts(log: Log, move: Move) -> Task[None]:
     """Try the amount that the clue gives, and then larger or smaller ones for as long as that helps."""
     record = max(_mean_score(log, NO_FIX), _mean_score(log, log.best_fix))
-    best = 0.0
+    best, first, promise = 0.0, 1.0, None
+    own = [trial for trial in log.judged if trial.fix == NO_FIX and trial.episode.finished]
+    if (
+        own
+        and not any(trial.episode.terminated for trial in own)
+        and (heats := Heats(log, NO_FIX, own)).is_short
+    ):
+        # Parts of episodes tell enough here, so several amounts cost less than one whole episode.
+        gains = {}
+        for amount in (constants.CLUE_STEP**power for power in (0, -1, -2)):
+            gains[amount], _ = yield from heats.gain(move.after(Corrections(), amount).fix, 1)
+        first = max(gains, key=gains.__getitem__)
+        if gains[first] < heats.least_gain(1):
+            return
+        promise = heats.promise(gains[first], 1)
     # A motor needs more where it saturates, and a critic overrates an offset that leads where it is flat.
     for factor in (constants.CLUE_STEP, 1 / constants.CLUE_STEP)[:: 1 if move.side == "action" else -1]:
-        amount = best * factor or 1.0
+        amount = best * factor or first
         while 1 / constants.LARGEST_AMOUNT <= amount <= constants.LARGEST_AMOUNT:
-            candidate = yield Proposal(move.after(Corrections(), amount).fix)
+            candidate = yield Proposal(move.after(Corrections(), amount).fix, None if best else promise)
             if not candidate.whole_trials or candidate.mean <= record:
                 break
             record, best, amount = candidate.mean, amount, amount * factor
-        if best != 1.0:
+        if best != first:
             return

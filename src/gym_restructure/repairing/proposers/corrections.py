@@ -58,7 +58,8 @@ class _Search:
         yield Quote(
             len(moves) * self._heats(patience).cost(0) / self._heats(patience).failure_rate ** 2, patience
         )
-        self._take_over()
+        if all(move.has_amount for move in moves):  # Wrong wiring is not mended in part by amounts.
+            self._take_over()
         heats, gains = self._heats(patience), dict.fromkeys(moves, 0.0)
         # Successive halving: each heat keeps the best third of those that gained.
         for heat in count():

@@ -31,6 +31,14 @@ class Reference(NamedTuple):
     score: float
 
 
+def _seconds_for_trying(log: Log) -> float:
+    """What a climb leaves of a time limit: enough for the real steps that remain, within bounds."""
+    if (left := log.seconds_left) == np.inf:
+        return 0.0
+    needed = max(log.budget - log.steps, 1) * log.real_step_seconds
+    return min(max(needed, constants.LEAST_TIME_RESERVE * left), constants.RESERVE * left)
+
+
 class Ladder:
     """Climbs until a fix scores `aim` in the twin, or `log.free_steps` reaches `until`.
 
@@ -52,8 +60,7 @@ class Ladder:
     ) -> None:
         self._log, self._diagnosis, self._before, self._aim, self._until = log, diagnosis, before, aim, until
         self._new_session = new_session
-        # Under a time limit, some is kept for trying the fix.
-        self._seconds_to_keep = constants.RESERVE * log.seconds_left if log.seconds_left < np.inf else 0.0
+        self._seconds_to_keep = _seconds_for_trying(log)
         self._trials = TwinTrials(log, partial(deepcopy, diagnosis.twin(randomize=True, noise=True)))
         limits = constants.VALIDATION_EPISODES[log.objective.is_success]
         self._is_slow = log.free_step_seconds > constants.QUICK_STEP_SECONDS

@@ -30,6 +30,7 @@ class _Fit(NamedTuple):
     trusted: bool
     wants: str | None
     free_steps: int
+    is_slow: bool = False
 
 
 class TwinProposer:
@@ -61,7 +62,7 @@ class TwinProposer:
             log.objective.set_default_target(
                 self._before.score - constants.TARGET_SLACK * abs(self._before.score)
             )
-        self._fitted_trials = 0
+        self._fitted_trials = self._slow_failures = 0
         log.refit = self._refit
 
     def _measure_the_old(self, trials: TwinTrials) -> Facts:
@@ -99,11 +100,16 @@ class TwinProposer:
             else max(self._before.score, goal + constants.MARKED_GAIN * abs(goal))
         )
 
+    @property
+    def _has_given_up(self) -> bool:
+        """More steps make a slow fit slower, and the other searches need no twin."""
+        return self._slow_failures >= constants.MOST_SLOW_FAILURES
+
     def __call__(self, log: Log) -> Proposer:
         best: Fix = NO_FIX
         candidate: Candidate | None = None
         is_at_the_top = False
-        while True:
+        while not self._has_given_up:
             fit = yield from self._diagnose()
             left = self._free_budget - log.free_steps
             until = log.free_steps + left * constants.CLIMB_SHARES[fit.trusted]
@@ -111,7 +117,7 @@ class TwinProposer:
             found = self._memo.facts(
                 "climb", partial(self._climb, new_ladder, best, candidate, is_at_the_top)
             )
-            is_at_the_top = found["is_at_the_top"] and found["is_sound"]
+            is_at_the_top = found.get("is_at_the_top", False) and found["is_sound"]
             log.trusts_twin = found["is_sound"] and bool(found["best"])
             log.is_worse_in_twin = self._veto(new_ladder) if found["is_sound"] else lambda fix: False
             if candidate is not None and found["best"] == best:
@@ -127,6 +133,7 @@ class TwinProposer:
                 spread=found["spread"],
                 is_trusted=found["is_sound"],
             )
+        log.trusts_twin = False
 
     def _new_ladder(self, diagnosis: Callable[[], Diagnosis], until: float) -> Ladder:
         return Ladder(self._log, diagnosis(), self._before, self._aim, until, self._new_session)
@@ -183,11 +190,18 @@ class TwinProposer:
                 # Trying a fix brings more steps too, so a first cause is enough to go on.
                 is_firm = fit.trusted and seen >= constants.DIAGNOSIS_STEPS / 2
                 has_cause = fit.has_changes and (is_firm or log.states_recur)
-                if has_cause or not fit.wants or seen >= min(constants.MOST_DIAGNOSIS_STEPS, log.budget // 2):
+                if (
+                    has_cause
+                    or self._has_given_up
+                    or not fit.wants
+                    or seen >= min(constants.MOST_DIAGNOSIS_STEPS, log.budget // 2)
+                ):
                     return fit
                 if fit.wants == "exploration":
                     request = self._exploring()
+            began = time.perf_counter()
             trial = yield from play(request)
+            log.real_step_seconds = (time.perf_counter() - began) / max(len(trial.episode), 1)
             if not len(trial.episode) and log.episodes:
                 return self._refit()
 
@@ -207,7 +221,7 @@ class TwinProposer:
 
     def _refit(self) -> _Fit:
         log, episodes = self._log, self._log.episodes
-        if self._fitted_trials < len(episodes):
+        if self._fitted_trials < len(episodes) and not self._has_given_up:
             self._fitted_trials = len(episodes)
             previous, seconds, seed = log.diagnosis, max(min(log.seconds_left, 120.0), 0.1), len(log.trials)
 
@@ -221,12 +235,18 @@ class TwinProposer:
                     seed=seed,
                 )
 
-            log.diagnosis, facts = self._memo.deferred("diagnosis", fit, _facts_of)
+            log.diagnosis, facts = self._memo.deferred(
+                "diagnosis", fit, partial(_facts_of, time.process_time())
+            )
             self._fit = _Fit(**facts)
+            self._slow_failures += self._fit.is_slow and not (self._fit.trusted and self._fit.has_changes)
             log.free_steps += self._fit.free_steps
             self._free_budget += self._fit.free_steps  # The budget is for seeking fixes.
         return self._fit
 
 
-def _facts_of(found: Diagnosis) -> Facts:
-    return _Fit(found.differs, bool(found.changes), found.trusted, found.wants, found.free_steps)._asdict()
+def _facts_of(began: float, found: Diagnosis) -> Facts:
+    is_slow = time.process_time() - began > constants.SLOW_FIT_SECONDS
+    return _Fit(
+        found.differs, bool(found.changes), found.trusted, found.wants, found.free_steps, is_slow
+    )._asdict()
