@@ -375,6 +375,24 @@ def test_two_actions_are_replaced_where_either_alone_gains_nothing_and_luck_hide
     assert result.policy.predict(np.array([[2.0], [1.0]]))[0].tolist() == [0, 0]
 
 
+def test_a_replacement_that_is_refused_is_not_asked_for_again():
+    env, asked = Throttle(), []
+    options = {
+        "proposers": ["replaced actions"],
+        "success": lambda episode: not episode.terminated,
+        "seed": 0,
+    }
+    session = gr.RepairSession(lambda obs: 1, env.observation_space, env.action_space, 1000, **options)
+    while (request := session.ask()) is not None:
+        if request.policy(np.array([2.0])) == 2:
+            asked.append(request)
+            session.refuse()
+        else:
+            request.policy.reset()
+            session.tell(Runner(env).play(Actor(request.policy, env.action_space), request.seed))
+    assert len(asked) == 1
+
+
 def test_corrections_build_on_those_of_another_search(monkeypatch):
     half_mended = ActionCorrection().adjusted(Adjustment("gain", 0, -1.07))
 
@@ -401,6 +419,7 @@ def test_the_steps_before_a_fall_do_not_mislead_the_critic():
     episode = gr.Episode(list(true + 0.5), [0] * 300, rewards.tolist(), terminated=True)
     (found,) = likely_offsets(Critic(), [episode])
     assert (found.value, found.share) == pytest.approx((-0.5, 1), abs=0.04)
+    assert likely_offsets(Critic(), [gr.Episode(list(true[:2]), [0], [1.0], terminated=True)]) == []
 
 
 def test_the_search_goes_on_if_every_whole_episode_of_a_fix_is_refused():

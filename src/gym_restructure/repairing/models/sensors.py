@@ -32,7 +32,8 @@ def likely_offsets(critic: Critic, episodes: Sequence[Episode]) -> list[Offset]:
     rows = rows[: constants.MOST_CRITIC_STEPS]
     # No step leads from an episode's last row to the next one's first.
     rewards = np.concatenate([[*each.rewards[: steps - 1], np.nan] for each, steps in kept])[: len(rows) - 1]
-    is_used = ~np.isnan(rewards)
+    if not (is_used := ~np.isnan(rewards)).any():
+        return []
 
     def error(offsets: Floats) -> float:
         values = critic(rows + offsets)

@@ -55,24 +55,27 @@ def _mean_score(log: Log, fix: Fix) -> float:
     )
 
 
+def _first_amount(log: Log, move: Move) -> Task[tuple[float, float | None]]:
+    """Where parts of episodes tell enough, race a few amounts. Return the best and its promise, or else 0."""
+    own = [trial for trial in log.judged if trial.fix == NO_FIX and trial.episode.finished]
+    if not own or any(trial.episode.terminated for trial in own):
+        return 1.0, None
+    if not (heats := Heats(log, NO_FIX, own)).is_short:
+        return 1.0, None
+    gains = {}
+    for amount in (constants.CLUE_STEP**power for power in (0, -1, -2)):
+        gains[amount], _ = yield from heats.gain(move.after(Corrections(), amount).fix, 1)
+    best = max(gains, key=gains.__getitem__)
+    return (best, heats.promise(gains[best], 1)) if gains[best] >= heats.least_gain(1) else (0.0, None)
+
+
 def _try_amounts(log: Log, move: Move) -> Task[None]:
     """Try the amount that the clue gives, and then larger or smaller ones for as long as that helps."""
     record = max(_mean_score(log, NO_FIX), _mean_score(log, log.best_fix))
-    best, first, promise = 0.0, 1.0, None
-    own = [trial for trial in log.judged if trial.fix == NO_FIX and trial.episode.finished]
-    if (
-        own
-        and not any(trial.episode.terminated for trial in own)
-        and (heats := Heats(log, NO_FIX, own)).is_short
-    ):
-        # Parts of episodes tell enough here, so several amounts cost less than one whole episode.
-        gains = {}
-        for amount in (constants.CLUE_STEP**power for power in (0, -1, -2)):
-            gains[amount], _ = yield from heats.gain(move.after(Corrections(), amount).fix, 1)
-        first = max(gains, key=gains.__getitem__)
-        if gains[first] < heats.least_gain(1):
-            return
-        promise = heats.promise(gains[first], 1)
+    best = 0.0
+    first, promise = yield from _first_amount(log, move)
+    if not first:
+        return
     # A motor needs more where it saturates, and a critic overrates an offset that leads where it is flat.
     for factor in (constants.CLUE_STEP, 1 / constants.CLUE_STEP)[:: 1 if move.side == "action" else -1]:
         amount = best * factor or first

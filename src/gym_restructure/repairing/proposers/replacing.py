@@ -33,25 +33,29 @@ def replace_actions(log: Log) -> Proposer:
 
     yield from idle_until(lambda: not log.states_recur and len({trial.is_good for trial in own()}) > 1)
     columns, played = Columns(log), [(tuple(range(count)), trial) for trial in own()]
+    barred: set[Order] = set()
     for optimism, price in constants.REPLACING_PASSES:
         yield Quote(count * (count - 1) * log.usual_length, price)
         while True:
             played = played[-constants.MOST_REPLACING_EPISODES :]
-            best, lead, hopeful = _ranked(log, played, optimism)
+            best, lead, hopeful = _ranked(log, played, barred, optimism)
             episodes = sum(order == best for order, _ in played)
             # It is proposed in each round that it leads, so that no unlucky episode writes it off.
             if lead > constants.WORTH_PROPOSING and episodes >= constants.LEAST_RETURNS:
-                known, spread = (
-                    len(log.trials),
-                    np.std([log.objective.score(each.episode) for _, each in played]),
-                )
-                yield Proposal(fix := columns.fix(columns.reordering(best)), spread=float(spread))
-                played += [
-                    (best, each) for each in log.trials[known:] if each.fix == fix and each.episode.finished
-                ]
+                played += yield from _propose(columns, best, played)
             if not hopeful:
                 break
-            played += yield from _from_one_start(columns, hopeful)
+            whole = yield from _from_one_start(columns, hopeful)
+            # What was refused or cut short teaches nothing, and would stay the most hopeful for ever.
+            barred |= set(hopeful) - {order for order, _ in whole}
+            played += whole
+
+
+def _propose(columns: Columns, order: Order, played: Played) -> Task[Played]:
+    log, fix = columns.log, columns.fix(columns.reordering(order))
+    known, scores = len(log.trials), [log.objective.score(trial.episode) for _, trial in played]
+    yield Proposal(fix, spread=float(np.std(scores)))
+    return [(order, trial) for trial in log.trials[known:] if trial.fix == fix and trial.episode.finished]
 
 
 def _from_one_start(columns: Columns, orders: Sequence[Order]) -> Task[Played]:
@@ -66,27 +70,27 @@ def _from_one_start(columns: Columns, orders: Sequence[Order]) -> Task[Played]:
     return played
 
 
-def _ranked(log: Log, played: Played, optimism: float) -> tuple[Order, float, list[Order]]:
+def _ranked(
+    log: Log, played: Played, barred: set[Order], optimism: float
+) -> tuple[Order, float, list[Order]]:
     """Return the best so far, its lead over the old policy in standard deviations, and what to play next."""
     orders, trials = zip(*played, strict=True)
     merits = np.array([trial.episode.total_reward for trial in trials])
-    merits += (
-        (np.ptp(merits) or 1.0) * log.objective.is_success * np.array([trial.succeeded for trial in trials])
-    )
+    if log.objective.is_success:
+        merits += (np.ptp(merits) or 1.0) * np.array([trial.succeeded for trial in trials])
     starts = [trial.episode.seed for trial in trials] if log.replays else None
     model = GaussianProcess(_points(orders), (merits - merits.mean()) / (merits.std() + 1e-300), starts)
-
     known = list(dict.fromkeys([tuple(range(len(orders[0]))), *orders]))
     points = _points(known)
     means = model.predict(points)[0] - constants.TERM_COST * np.count_nonzero(points, axis=1)
-    best = known[int(means.argmax())]
-    leaders = [known[at] for at in np.argsort(-means)[: constants.LEADING_ORDERS]]
-    near = _neighbours(log, played, leaders) | {best: 1.0}
+    leaders = [known[at] for at in np.argsort(-means, kind="stable")[: constants.LEADING_ORDERS]]
+    near = _neighbours(log, played, leaders) | {leaders[0]: 1.0}
     mean, deviation = model.predict(_points(list(near)))
     bounds = dict(zip(near, mean + optimism * deviation * np.array(list(near.values())), strict=True))
-    hopeful = nlargest(constants.EPISODES_A_START, bounds, key=bounds.__getitem__)
     least = means.max() + constants.WORTH_PROPOSING
-    return best, float(means.max() - means[0]), [order for order in hopeful if bounds[order] > least]
+    hopeful = [order for order in near if bounds[order] > least and order not in barred]
+    hopeful = nlargest(constants.EPISODES_A_START, hopeful, key=bounds.__getitem__)
+    return leaders[0], float(means.max() - means[0]), hopeful
 
 
 def _neighbours(log: Log, played: Played, leaders: Sequence[Order]) -> dict[Order, float]:
