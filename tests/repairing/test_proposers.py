@@ -393,6 +393,20 @@ def test_a_replacement_that_is_refused_is_not_asked_for_again():
     assert len(asked) == 1
 
 
+@pytest.mark.parametrize("penalty", [20, 100])
+def test_tuning_copes_with_a_fall_that_costs_all_that_the_steps_earned(penalty):
+    class Ledge(Treadmill):
+        """Pays 1 for each step, and ends at the twentieth unless the first motor is pushed."""
+
+        def step(self, action):
+            self.steps += 1
+            has_fallen = self.steps == 20 and action[0] < 0.1
+            return np.zeros(4, np.float32), 1.0 - penalty * has_fallen, has_fallen, self.steps == 30, {}
+
+    result = repair_with(CORRECTIONS, lambda obs: np.zeros(4), Unseeded(Ledge()), 4000, target=25)
+    assert mean_return(result.policy, Ledge()) == 30
+
+
 def test_corrections_build_on_those_of_another_search(monkeypatch):
     half_mended = ActionCorrection().adjusted(Adjustment("gain", 0, -1.07))
 

@@ -35,9 +35,9 @@ class CorrectionTuner:
         self._length = float(np.mean([len(each) for each in self._episodes]))
         self._usual = float(np.mean([each.total_reward for each in self._episodes]))
         rewards = np.concatenate([each.rewards for each in self._episodes])
-        self._is_paid_to_last = (
-            any(each.terminated for each in self._episodes) and np.quantile(rewards, 0.1) > 0
-        )
+        # Merits are then ratios of returns, which a fall that costs more than was earned would upset.
+        is_paid = np.quantile(rewards, 0.1) > 0 and self._usual > 0
+        self._is_paid_to_last = is_paid and any(each.terminated for each in self._episodes)
         self._proposed, self._best = self._points[0], 0
 
     def _corrections(self, point: Floats) -> Corrections:
