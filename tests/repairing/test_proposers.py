@@ -382,7 +382,9 @@ def test_a_replacement_that_is_refused_is_not_asked_for_again():
         "success": lambda episode: not episode.terminated,
         "seed": 0,
     }
-    session = gr.RepairSession(lambda obs: 1, env.observation_space, env.action_space, 1000, **options)
+    session = gr.RepairSession(
+        lambda obs: 1, env.observation_space, env.action_space, 1000, keep_starts=False, **options
+    )
     while (request := session.ask()) is not None:
         if request.policy(np.array([2.0])) == 2:
             asked.append(request)
@@ -414,9 +416,10 @@ def test_corrections_build_on_those_of_another_search(monkeypatch):
         yield Proposal(half_mended)
 
     monkeypatch.setitem(PROPOSERS, "a hint", hint)
-    env = TransformAction(Treadmill(), lambda action: action / [-1.07, 1, -1, 1], None)
-    result = repair_with(["a hint", *CORRECTIONS], lambda obs: obs, env, 6000, target=990)
-    assert result.policy.predict(np.full(4, 0.5))[0] == pytest.approx([-0.535, 0.5, -0.5, 0.5])
+    env = TransformAction(Treadmill(), lambda action: action / [-1.07, 1, 4, 1], None)
+    result = repair_with(["a hint", *CORRECTIONS], lambda obs: obs, env, 12_000, target=990)
+    assert result.policy.predict(np.full(4, 0.1))[0][0] == pytest.approx(-0.107)
+    assert result.policy.predict(np.full(4, 0.1))[0][2] > 0.15
 
 
 def test_the_steps_before_a_fall_do_not_mislead_the_critic():

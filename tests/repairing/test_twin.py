@@ -1,6 +1,7 @@
 """`repair` with the env that the policy was trained in."""
 
 import itertools
+import time
 from functools import partial
 from types import SimpleNamespace
 
@@ -290,7 +291,8 @@ def test_a_slow_simulator_gets_fewer_free_steps_by_default(monkeypatch):
     # By this clock a step takes 10 ms. The target is out of reach, so only the budget ends the search.
     ticks = itertools.count(step=0.4)
     monkeypatch.setattr(
-        "gym_restructure.repairing.twin.proposer.time", SimpleNamespace(thread_time=ticks.__next__)
+        "gym_restructure.repairing.twin.proposer.time",
+        SimpleNamespace(**vars(time) | {"thread_time": ticks.__next__}),
     )
     monkeypatch.setattr(constants, "FREE_SECONDS", 1.0)
     result = gr.repair(centring, Cart(slope=2), budget=40, env_before=Cart(), target=0, seed=0)

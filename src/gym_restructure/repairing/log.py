@@ -100,6 +100,8 @@ class Log:
         self.trusts_twin = False
         """Whether the twin fits the real steps, and gave a fix that did for real as it did there."""
         self.is_worse_in_twin: Callable[[Fix], bool] = lambda fix: False
+        self.guards_starts: Callable[[], bool] = lambda: False
+        """Whether a fix is refused for losing starts that worked."""
         self.refit: Callable[[], Any] | None = None
         """Brings the diagnosis up to date."""
         self.free_step_seconds = constants.QUICK_STEP_SECONDS

@@ -34,6 +34,7 @@ class Verifier:
         """The step at which the leader last became markedly better."""
         self.old_by_seed: dict[int | None, Trial] = {}
         self._worst_return, self._keeps_starts = worst_return, keeps_starts
+        log.guards_starts = lambda: self.can_pair
         self._lowest = math.inf
         self._record = -math.inf
         self._tests = 0

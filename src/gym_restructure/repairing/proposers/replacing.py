@@ -31,7 +31,10 @@ def replace_actions(log: Log) -> Proposer:
     def own() -> list[Trial]:
         return [trial for trial in log.judged if trial.fix == NO_FIX]
 
-    yield from idle_until(lambda: not log.states_recur and len({trial.is_good for trial in own()}) > 1)
+    # A replacement that holds everywhere nearly always loses some start that worked.
+    yield from idle_until(
+        lambda: not (log.states_recur or log.guards_starts()) and len({trial.is_good for trial in own()}) > 1
+    )
     columns, played = Columns(log), [(tuple(range(count)), trial) for trial in own()]
     barred: set[Order] = set()
     for optimism, price in constants.REPLACING_PASSES:
