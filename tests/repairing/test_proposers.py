@@ -416,10 +416,10 @@ def test_corrections_build_on_those_of_another_search(monkeypatch):
         yield Proposal(half_mended)
 
     monkeypatch.setitem(PROPOSERS, "a hint", hint)
-    env = TransformAction(Treadmill(), lambda action: action / [-1.07, 1, 4, 1], None)
+    env = TransformAction(Treadmill(), lambda action: action / [-1.07, 1, 1, 1] + [0, 0, 0.8, 0], None)
     result = repair_with(["a hint", *CORRECTIONS], lambda obs: obs, env, 12_000, target=990)
     assert result.policy.predict(np.full(4, 0.1))[0][0] == pytest.approx(-0.107)
-    assert result.policy.predict(np.full(4, 0.1))[0][2] > 0.15
+    assert result.policy.predict(np.full(4, 0.1))[0][2] < -0.2
 
 
 def test_the_steps_before_a_fall_do_not_mislead_the_critic():
