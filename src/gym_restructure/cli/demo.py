@@ -9,11 +9,9 @@ import typer
 from gym_restructure.cli.output import JsonFlag, emit
 from gym_restructure.experiments.progress import progress
 
-SEEDS = 3
-
 
 def demo(
-    seed: Annotated[int, typer.Option(min=0, max=2**32 - SEEDS, help=f"The first of {SEEDS} seeds.")] = 0,
+    seed: Annotated[int, typer.Option(min=0, max=2**32 - 1, help="Seeds the training and every method.")] = 0,
     out: Annotated[Path, typer.Option(file_okay=False, help="Folder for the plot and the report.")] = Path(
         "results/demo"
     ),
@@ -36,7 +34,7 @@ def demo(
         result = repair(
             old_policy, scenario.make_env(), env_before=scenario.make_old_env(), jobs=1, seed=seed
         )
-    comparison = comparing.compare(scenario, ["repair", "gate", "finetune"], seeds=range(seed, seed + SEEDS))
+    comparison = comparing.compare(scenario, ["repair", "gate", "finetune"], seeds=[seed])
     with progress("Drawing"):
         from gym_restructure.experiments.reporting import report_comparison
 
@@ -88,7 +86,7 @@ def _story(data: dict[str, Any], result: Any, table: str) -> str:
    That took {result.env_steps:,} real steps in all. From {data["starts"]} other starts, success is now \
 {data["success_after"]:.0%}.
 
-6. Beside it, as medians of {SEEDS} seeds: fine-tuning, and the paper's gate, which trains a new policy
+6. Beside it, in one run each: fine-tuning, and the paper's gate, which trains a new policy
    only where rules say that the old one fails. The first of its rules is:
 {failure}
 

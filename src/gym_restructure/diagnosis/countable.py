@@ -1,6 +1,7 @@
 """Diagnosis where observations can be counted: knobs that mend mismatches, then odds, then rules."""
 
 from collections import Counter
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -58,12 +59,24 @@ def diagnose_countable(playback: Playback, describer: Describer, previous: Findi
     return findings
 
 
+def _never_given(playback: Playback, values: Values, rows: Rows) -> Flags:
+    """Mark the rows whose real outcome comes up in no draw."""
+    first = playback.sample(values, rows)
+    left = playback.differs(first, rows)
+    is_random, repeats = playback.simulator.is_random, 0
+    for draw in range(1, _MATCHING_DRAWS if playback.is_random_with(values) else 1):
+        # Most knobs that might bring in chance do not, which shows in outcomes that only repeat.
+        if not left.any() or (repeats >= _MATCHING_DRAWS and not is_random):
+            break
+        outcomes = playback.sample(values, rows[left], draw)
+        is_random = is_random or not np.array_equal(outcomes, first[left], equal_nan=True)
+        repeats += len(outcomes)
+        left[left] = playback.differs(outcomes, rows[left])
+    return left
+
+
 def _match(playback: Playback, wrong: Flags, findings: Findings, previous: Findings | None) -> None:
-    def mismatches(values: Values, rows: Rows) -> Flags:
-        left = np.ones(len(rows), dtype=bool)
-        for draw in range(_MATCHING_DRAWS if playback.is_random_with(values) else 1):
-            left[left] = playback.differs(playback.sample(values, rows[left], draw), rows[left])
-        return left
+    mismatches = partial(_never_given, playback)
 
     def recount(values: Values) -> Flags:
         playback.follow(values)

@@ -1,6 +1,7 @@
 """Saving and restoring a simulator's state, which is whatever was seen to change as it ran."""
 
 import pickle
+from array import array
 from collections import deque
 from collections.abc import Sequence
 from copy import copy, deepcopy
@@ -169,6 +170,8 @@ def _copied(value: Any) -> Any:
         return value.copy()
     if isinstance(value, int | float | np.generic):
         return value
+    if type(value) is array:
+        return value[:]
     if type(value) is deque:  # Of frames, which pickle copies slowly.
         return deque(map(_copied, value), value.maxlen)
     return pickle.loads(pickle.dumps(value))  # Several times quicker than deepcopy.
