@@ -39,7 +39,7 @@ from gym_restructure.fixes import NO_FIX, FixedPolicy, Predictor
 from gym_restructure.repairing import constants
 from gym_restructure.repairing.log import Log
 from gym_restructure.repairing.models.gradient import ResidualLearner
-from gym_restructure.repairing.twin import ladder, proposer
+from gym_restructure.repairing.twin import fitter, ladder
 from gym_restructure.repairing.twin.train import train
 from gym_restructure.repairing.twin.trials import TwinTrials
 from gym_restructure.repairing.twin.undo import undo_actuators, undo_sensors
@@ -151,7 +151,7 @@ def test_a_residual_that_added_nothing_is_not_learned_again_in_the_same_twin(mon
     climb = ladder.Ladder.climb
     monkeypatch.setattr(ladder.Ladder, "climb", lambda *args, **more: climbs.append(climb(*args, **more)))
     monkeypatch.setattr(ladder, "ResidualLearner", lambda *args: learners.append(0) or ResidualLearner(*args))
-    monkeypatch.setattr(constants, "STALLED_STEPS", (1, 1))
+    monkeypatch.setattr(constants, "STALLED_STEPS", 1)
     env = TransformAction(Cart(), lambda action: -action, None)
     # The target is just out of reach, so the twin is refitted.
     repair_with(["a predictor"], centring, env, 600, env_before=Cart(), target=5)
@@ -166,7 +166,7 @@ def test_slow_fits_that_explain_nothing_are_given_up(monkeypatch):
         fits[-1].trusted = False
         return fits[-1]
 
-    monkeypatch.setattr(proposer, "diagnose", diagnose)
+    monkeypatch.setattr(fitter, "diagnose", diagnose)
     monkeypatch.setattr(constants, "SLOW_FIT_SECONDS", 0)
     settings = {"env_before": Cart(), "free_budget": 10, "target": 5}
     result = repair_with(["corrections"], centring, Cart(slope=2), 2000, **settings)

@@ -231,8 +231,10 @@ SIDE_BY_SIDE = 8
 """The episodes that share a call of the policy."""
 SHORT_HORIZON, WHOLE_EVERY = 300, 5
 """Where episodes never end early, they are cut to so many steps, but for every so many updates."""
-STEPS_BETWEEN_CHECKS, STALLED_STEPS = 30_000, (100_000, 200_000)
-"""A residual is scored so often. A linear one, and then a network, is left after so many with no gain."""
+STEPS_BETWEEN_CHECKS, STALLED_STEPS = 30_000, 200_000
+"""A residual is scored so often. A network is left after so many with no gain."""
+LINEAR_GAP_LEFT = 0.5
+"""A linear residual gives way to a network once a check leaves more than this share of the gap to the aim."""
 LEARNING_SECONDS, LEAST_TRAINING_STEPS, TRAINING_STAGES, WARM_UP_STEPS = (8e-3, 6e-4), 5000, 10, 500
 """The first is about how long learning from a step takes, off-policy and on-policy."""
 FINETUNING_EPSILON = 0.1

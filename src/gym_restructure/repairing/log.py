@@ -100,8 +100,7 @@ class Log:
         self.trusts_twin = False
         """Whether the twin fits the real steps, and gave a fix that did for real as it did there."""
         self.is_worse_in_twin: Callable[[Fix], bool] = lambda fix: False
-        self.guards_starts: Callable[[], bool] = lambda: False
-        """Whether a fix is refused for losing starts that worked."""
+        self.keeps_starts = True
         self.refit: Callable[[], Any] | None = None
         """Brings the diagnosis up to date."""
         self.free_step_seconds = constants.QUICK_STEP_SECONDS
@@ -177,8 +176,17 @@ class Log:
         return self.graph.noise > 0 or self.has_noisy_motion
 
     @property
+    def can_pair(self) -> bool:
+        """Whether a fix is refused for losing a working start. Where luck plays a part, only rates count."""
+        return self.keeps_starts and self.objective.is_success and self.replays and not self.is_noisy
+
+    @property
     def loops_are_hopeless(self) -> bool:
         return not (self.timeouts_succeed or self.is_noisy or self.old.is_recurrent or self.old.has_reset)
+
+    def judged_with(self, fix: Fix) -> list[Trial]:
+        """The judged trials in which `fix` chose every action."""
+        return [trial for trial in self.judged if trial.fix == fix]
 
     def decisions(self, most: int) -> list[Decision]:
         """Return the decisions of all trials, or an even spread of at most `most` of them."""

@@ -233,7 +233,7 @@ class Race:
     def _measure(self, candidate: Candidate) -> Task[None]:
         """Play the episode that tells most about whether to hand `candidate` over."""
         verifier, old = self.verifier, self.verifier.old
-        if verifier.can_pair and candidate.unpaired:
+        if self.log.can_pair and candidate.unpaired:
             yield [verifier.pairing(candidate)]
         elif verifier.control.episodes < candidate.episodes and not (
             old.is_refused or verifier.improves(candidate)
@@ -270,7 +270,7 @@ class Race:
             enough = self._enough_episodes(best)
             is_in_doubt = not verifier.improves(best) and best.episodes < constants.DOUBT_FACTOR * enough
             is_in_reach = verifier.steps_needed(best) < log.budget - log.steps
-            is_unpaired = verifier.can_pair and best.unpaired
+            is_unpaired = log.can_pair and best.unpaired
             has_rivals = len(verifier.contenders()) > 1 and best.episodes < constants.DOUBT_FACTOR * enough
             if not (best.episodes < enough or has_rivals or is_in_doubt or is_in_reach or is_unpaired):
                 return

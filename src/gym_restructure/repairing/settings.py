@@ -147,7 +147,7 @@ class Setup:
         )
         log.env_before, log.may_look = self.env_before, settings.max_resets is None and settings.budget > 0
         log.deadline = journal.began + (settings.time_limit or math.inf)
-        log.jobs, log.scheduler = settings.jobs, self.scheduler
+        log.jobs, log.scheduler, log.keeps_starts = settings.jobs, self.scheduler, settings.keep_starts
         names = PROPOSERS if settings.proposers is None else settings.proposers
         proposers = {name: PROPOSERS[name] for name in names}
         if self.env_before is not None:
@@ -161,7 +161,7 @@ class Setup:
                 Memo(log, journal),
             )
             proposers = {TWIN: twin, **proposers}
-        return Race(log, Verifier(log, settings.worst_return, settings.keep_starts), proposers)
+        return Race(log, Verifier(log, settings.worst_return), proposers)
 
 
 def check_simulator(env: Any, observation_space: gym.Space[Any], action_space: gym.Space[Any]) -> None:

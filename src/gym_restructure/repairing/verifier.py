@@ -21,7 +21,7 @@ class Verifier:
     """The error rate is shared out in advance: a third to the old policy's test, and 2 / (3 k (k + 1)) to the
     k-th fix that is tested. These sum to 1, and a test counts only the episodes played after it began."""
 
-    def __init__(self, log: Log, worst_return: float | None = None, keeps_starts: bool = True) -> None:
+    def __init__(self, log: Log, worst_return: float | None = None) -> None:
         self.log, self.objective = log, log.objective
         self.old = Candidate(NO_FIX)
         self.control = Candidate(NO_FIX)
@@ -33,8 +33,7 @@ class Verifier:
         self.improved_at = 0
         """The step at which the leader last became markedly better."""
         self.old_by_seed: dict[int | None, Trial] = {}
-        self._worst_return, self._keeps_starts = worst_return, keeps_starts
-        log.guards_starts = lambda: self.can_pair
+        self._worst_return = worst_return
         self._lowest = math.inf
         self._record = -math.inf
         self._tests = 0
@@ -305,11 +304,6 @@ class Verifier:
         evidence = evidence_of_gain(candidate, self.control, self.objective.is_success)
         return evidence * ALPHA >= max(len(self.candidates) - 1, 1)
 
-    @property
-    def can_pair(self) -> bool:
-        """Whether a start that worked once always would. Where luck plays a part, only the rates count."""
-        return self._keeps_starts and self.objective.is_success and self.log.replays and not self.log.is_noisy
-
     def pairing(self, candidate: Candidate) -> Play:
         """Ask for the old policy from a start at which `candidate` failed."""
         seed = candidate.unpaired.pop().episode.seed
@@ -323,7 +317,7 @@ class Verifier:
 
     def harms(self, candidate: Candidate) -> bool:
         """Whether it is shown to lose more than `MAX_HARM` of working starts, or any if it often fails."""
-        if not (lost := candidate.lost_starts) or not self.can_pair:
+        if not (lost := candidate.lost_starts) or not self.log.can_pair:
             return False
         if candidate.mean < constants.OFTEN_FAILS:
             return True

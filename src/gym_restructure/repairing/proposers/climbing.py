@@ -30,7 +30,7 @@ class Variant(Generic[Form]):
 
 def climb(log: Log, unchanged: Form, vary: Callable[[Variant[Form]], Variant[Form]]) -> Proposer:
     """Yield a variation of the fix with the best record, or now and then that fix again."""
-    variants = [Variant(unchanged, NO_FIX, [trial for trial in log.judged if trial.fix == NO_FIX])]
+    variants = [Variant(unchanged, NO_FIX, log.judged_with(NO_FIX))]
     while True:
         variant = _leader(variants)
         if log.rng.random() < 0.8:

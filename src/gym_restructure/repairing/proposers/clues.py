@@ -50,14 +50,12 @@ def follow_the_critic(log: Log) -> Proposer:
 
 
 def _mean_score(log: Log, fix: Fix) -> float:
-    return float(
-        np.mean([log.objective.score(each.episode) for each in log.judged if each.fix == fix] or -np.inf)
-    )
+    return float(np.mean([log.objective.score(each.episode) for each in log.judged_with(fix)] or -np.inf))
 
 
 def _first_amount(log: Log, move: Move) -> Task[tuple[float, float | None]]:
     """Where parts of episodes tell enough, race a few amounts. Return the best and its promise, or else 0."""
-    own = [trial for trial in log.judged if trial.fix == NO_FIX and trial.episode.finished]
+    own = [trial for trial in log.judged_with(NO_FIX) if trial.episode.finished]
     if not own or any(trial.episode.terminated for trial in own):
         return 1.0, None
     if not (heats := Heats(log, NO_FIX, own)).is_short:

@@ -17,7 +17,7 @@ def put_under_a_condition(log: Log, fix: Fix) -> Task[bool]:
     """Propose `fix` under conditions, learned anew after each failure. Say whether that was worth trying."""
 
     def played(each: Fix, is_good: bool) -> list[Trial]:
-        return [trial for trial in log.judged if trial.fix == each and trial.is_good == is_good]
+        return [trial for trial in log.judged_with(each) if trial.is_good == is_good]
 
     if log.objective.goal is None or not (played(fix, True) and played(fix, False)):
         return False

@@ -42,7 +42,7 @@ class _Search:
     def _take_over(self) -> None:
         """Build on another search's corrections, if they have become the best fix."""
         log, fix = self._log, self._log.best_fix
-        is_played = any(trial.fix == fix and trial.episode.finished for trial in log.judged)
+        is_played = any(trial.episode.finished for trial in log.judged_with(fix))
         if fix and fix != self._last_seen and is_played and (corrections := Corrections.of(fix)):
             self._base, self._last_seen, self.has_moved = corrections, fix, True
 
@@ -90,7 +90,7 @@ class _Search:
 
     def _heats(self, patience: int) -> Heats:
         fix = self._base.fix
-        return Heats(self._log, fix, [trial for trial in self._log.judged if trial.fix == fix], patience**2)
+        return Heats(self._log, fix, self._log.judged_with(fix), patience**2)
 
     def _line_search(self, move: Move, heats: Heats, heat: int, gain: float) -> Task[tuple[float, float]]:
         """Double the amount while that helps, then halve the gaps on both sides of the best."""
@@ -114,7 +114,7 @@ class _Search:
         """Propose corrections, and build on them if they do better than the base on whole, fresh episodes."""
         log = self._log
         candidate: Candidate = yield Proposal(corrections.fix, promise)
-        base = [trial for trial in log.judged if trial.fix == self._base.fix and trial.episode.finished]
+        base = [trial for trial in log.judged_with(self._base.fix) if trial.episode.finished]
         usual = sum(
             trial.succeeded if log.objective.is_success else trial.episode.total_reward for trial in base
         )

@@ -5,6 +5,7 @@ bound (GP-UCB).
 """
 
 from collections.abc import Sequence
+from functools import partial
 from heapq import nlargest
 from itertools import product
 
@@ -28,12 +29,10 @@ def replace_actions(log: Log) -> Proposer:
     if log.actions.is_continuous or not 1 < (count := Columns(log).outputs) <= constants.MAX_REWIRED:
         return
 
-    def own() -> list[Trial]:
-        return [trial for trial in log.judged if trial.fix == NO_FIX]
-
+    own = partial(log.judged_with, NO_FIX)
     # A replacement that holds everywhere nearly always loses some start that worked.
     yield from idle_until(
-        lambda: not (log.states_recur or log.guards_starts()) and len({trial.is_good for trial in own()}) > 1
+        lambda: not (log.states_recur or log.can_pair) and len({trial.is_good for trial in own()}) > 1
     )
     columns, played = Columns(log), [(tuple(range(count)), trial) for trial in own()]
     barred: set[Order] = set()

@@ -46,7 +46,7 @@ def _climb(log: Log, base: Fix) -> Task[None]:
     """Go on until another search has a better fix to build on."""
     learner = ResidualLearner(log, log.episodes[:20], constants.REAL_PACE)
     kept, own = learner.weights, {base}
-    records = [log.objective.score(trial.episode) for trial in log.judged if trial.fix == base]
+    records = [log.objective.score(trial.episode) for trial in log.judged_with(base)]
     best: Candidate | None = None
     setbacks = 0
     while log.best_fix in own:

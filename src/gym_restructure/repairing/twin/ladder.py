@@ -193,27 +193,38 @@ class Ladder:
         return chain(base, result.policy.fix)
 
     def _residuals(self, base: Fix) -> Iterator[Fix]:
-        """Learn a linear residual and, if that stalls, a network."""
+        """Learn a linear residual for as long as it gains quickly, and then a network until it stalls."""
         log, trials = self._log, self._trials
         # Inputs are scaled by how they vary when things go well, and when they do not.
         episodes = [self._before.trials.episode(NO_FIX) for _ in range(2)] + [trials.episode(base)]
-        learner = ResidualLearner(log, episodes)
-        for units, patience in zip((0, constants.HIDDEN_UNITS), constants.STALLED_STEPS, strict=True):
-            learner.widen(units)
-            checked_at = improved_at = log.free_steps
-            record, scores = -np.inf, []
-            while self._goes_on and log.free_steps - improved_at < patience:
-                rollouts = trials.explore(base, learner.explorer, constants.GRADIENT_STEPS)
-                learner.update(rollouts)
-                scores += [each.score for each in rollouts]
-                if log.free_steps - checked_at < constants.STEPS_BETWEEN_CHECKS:
-                    continue
-                if self.consider(chain(base, learner.fix())) and not units and self._is_enough(self.score):
-                    self._simplify(base, learner)
-                checked_at, score, scores = log.free_steps, float(np.mean(scores)), []
-                if score > record + constants.MARKED_GAIN * abs(self._aim - self.unfixed):
-                    record, improved_at = score, checked_at
+        learner, gap = ResidualLearner(log, episodes), self._aim - self.predict(base)
+        # A network learns faster, so the linear one is worth only the chance of a fix that can be read.
+        while self._learned(base, learner) is not None:
+            if self.consider(fix := chain(base, learner.fix())) and self._is_enough(self.score):
+                self._simplify(base, learner)
+            gap, earlier_gap = self._aim - self.predict(fix), gap
+            if gap > constants.LINEAR_GAP_LEFT * earlier_gap:
+                break
+        learner.widen(constants.HIDDEN_UNITS)
+        record, improved_at = -np.inf, log.free_steps
+        while (
+            log.free_steps - improved_at < constants.STALLED_STEPS
+            and (score := self._learned(base, learner)) is not None
+        ):
+            self.consider(chain(base, learner.fix()))
+            if score > record + constants.MARKED_GAIN * abs(self._aim - self.unfixed):
+                record, improved_at = score, log.free_steps
         yield self.best
+
+    def _learned(self, base: Fix, learner: ResidualLearner) -> float | None:
+        """Learn until the next check is due. Return the mean score on the way, if there was any."""
+        scores: list[float] = []
+        until = self._log.free_steps + constants.STEPS_BETWEEN_CHECKS
+        while self._goes_on and self._log.free_steps < until:
+            rollouts = self._trials.explore(base, learner.explorer, constants.GRADIENT_STEPS)
+            learner.update(rollouts)
+            scores += [each.score for each in rollouts]
+        return float(np.mean(scores)) if scores else None
 
     def _simplify(self, base: Fix, learner: ResidualLearner) -> None:
         """A few terms can be read, so take them if they do about as well."""

@@ -4,33 +4,22 @@ import math
 import time
 from collections.abc import Callable
 from functools import cache, partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from gym_restructure.core.episodes import Episode
-from gym_restructure.diagnosis import Diagnosis, diagnose
+from gym_restructure.diagnosis import Diagnosis
 from gym_restructure.diagnosis.copying import Blueprint
-from gym_restructure.diagnosis.exploration import Explorer
 from gym_restructure.fixes import NO_FIX, Fix
 from gym_restructure.repairing import constants
 from gym_restructure.repairing.candidates import Candidate
 from gym_restructure.repairing.log import Log
 from gym_restructure.repairing.memo import Facts, Memo
-from gym_restructure.repairing.protocol import Play, Proposal, Proposer, Task, idle_until_steps, play
+from gym_restructure.repairing.protocol import Proposal, Proposer, idle_until_steps
+from gym_restructure.repairing.twin.fitter import TwinFitter
 from gym_restructure.repairing.twin.ladder import Ladder, Reference
 from gym_restructure.repairing.twin.trials import TwinTrials
-
-
-class _Fit(NamedTuple):
-    """What the search needs to know of a diagnosis, short of its twin."""
-
-    differs: bool
-    has_changes: bool
-    trusted: bool
-    wants: str | None
-    free_steps: int
-    is_slow: bool = False
 
 
 class TwinProposer:
@@ -41,15 +30,12 @@ class TwinProposer:
         memo: All play in `env_before` and the twin goes through it, so that a saved session opens quickly.
     """
 
-    _fit: _Fit
-
     def __init__(
         self, log: Log, env_before: Any, free_budget: int | None, new_session: Callable[..., Any], memo: Memo
     ) -> None:
         if log.offline is None:
             raise ValueError("The old policy cannot be copied, so it cannot be played in env_before.")
-        self._log, self._env_before = log, env_before
-        self._new_session, self._memo = new_session, memo
+        self._log, self._new_session, self._memo = log, new_session, memo
         trials = TwinTrials(log, Blueprint(env_before).build)
         old = memo.facts("old env", partial(self._measure_the_old, trials))
         self._before = Reference(trials, old["length"], float(old["score"]))
@@ -62,8 +48,8 @@ class TwinProposer:
             log.objective.set_default_target(
                 self._before.score - constants.TARGET_SLACK * abs(self._before.score)
             )
-        self._fitted_trials = self._slow_failures = 0
-        log.refit = self._refit
+        self._fitter = TwinFitter(log, env_before, memo)
+        log.refit = self._fitter.refit
 
     def _measure_the_old(self, trials: TwinTrials) -> Facts:
         log, episodes = self._log, list[Episode]()
@@ -100,24 +86,19 @@ class TwinProposer:
             else max(self._before.score, goal + constants.MARKED_GAIN * abs(goal))
         )
 
-    @property
-    def _has_given_up(self) -> bool:
-        """More steps make a slow fit slower, and the other searches need no twin."""
-        return self._slow_failures >= constants.MOST_SLOW_FAILURES
-
     def __call__(self, log: Log) -> Proposer:
         best: Fix = NO_FIX
         candidate: Candidate | None = None
         is_at_the_top = False
-        while not self._has_given_up:
-            fit = yield from self._diagnose()
-            left = self._free_budget - log.free_steps
+        while not self._fitter.has_given_up:
+            fit = yield from self._fitter.watch()
+            left = self._free_budget + self._fitter.free_steps - log.free_steps  # Diagnoses are not charged.
             until = log.free_steps + left * constants.CLIMB_SHARES[fit.trusted]
             new_ladder = partial(self._new_ladder, log.diagnosis, until)
             found = self._memo.facts(
                 "climb", partial(self._climb, new_ladder, best, candidate, is_at_the_top)
             )
-            is_at_the_top = found.get("is_at_the_top", False) and found["is_sound"]
+            is_at_the_top = found["is_at_the_top"] and found["is_sound"]
             log.trusts_twin = found["is_sound"] and bool(found["best"])
             log.is_worse_in_twin = self._veto(new_ladder) if found["is_sound"] else lambda fix: False
             if candidate is not None and found["best"] == best:
@@ -145,7 +126,7 @@ class TwinProposer:
         candidate: Candidate | None,
         was_at_the_top: bool,
     ) -> Facts:
-        ladder, fit = new_ladder(), self._fit
+        ladder, fit = new_ladder(), self._fitter.fit
 
         def is_sound() -> bool:
             return fit.trusted and (candidate is None or ladder.agrees_with(candidate))
@@ -173,80 +154,3 @@ class TwinProposer:
             return bool(self._memo.facts("veto", lambda: {"is_worse": ladder().is_worse(fix)})["is_worse"])
 
         return is_worse
-
-    @property
-    def _steps_to_watch(self) -> int:
-        """Never the last of the budget: the session would end before they had been made use of."""
-        return max(min(constants.DIAGNOSIS_STEPS, self._log.budget // 2), 1)
-
-    def _diagnose(self) -> Task[_Fit]:
-        """Fit to all the steps so far, and take a few more for as long as the fit asks for them."""
-        log = self._log
-        request = Play("Watching the old policy, to see what changed", max_steps=self._steps_to_watch)
-        while True:
-            if log.episodes:
-                fit = self._refit()
-                seen = sum(map(len, log.episodes))
-                # Trying a fix brings more steps too, so a first cause is enough to go on.
-                is_firm = fit.trusted and seen >= constants.DIAGNOSIS_STEPS / 2
-                has_cause = fit.has_changes and (is_firm or log.states_recur)
-                if (
-                    has_cause
-                    or self._has_given_up
-                    or not fit.wants
-                    or seen >= min(constants.MOST_DIAGNOSIS_STEPS, log.budget // 2)
-                ):
-                    return fit
-                if fit.wants == "exploration":
-                    request = self._exploring()
-            began = time.perf_counter()
-            trial = yield from play(request)
-            log.real_step_seconds = (time.perf_counter() - began) / max(len(trial.episode), 1)
-            if not len(trial.episode) and log.episodes:
-                return self._refit()
-
-    def _exploring(self) -> Play:
-        usual: list[Any] = []
-        explorer = Explorer(
-            lambda observation: usual.pop(), self._env_before.action_space, self._log.fresh_seed()
-        )
-
-        def choose(observation: Any, action: Any, mask: Any) -> Any:
-            usual.append(action)
-            return explorer(observation, mask)
-
-        return Play(
-            "Varying the actions, to see what changed", explore=choose, max_steps=self._steps_to_watch
-        )
-
-    def _refit(self) -> _Fit:
-        log, episodes = self._log, self._log.episodes
-        if self._fitted_trials < len(episodes) and not self._has_given_up:
-            self._fitted_trials = len(episodes)
-            previous, seconds, seed = log.diagnosis, max(min(log.seconds_left, 120.0), 0.1), len(log.trials)
-
-            def fit() -> Diagnosis:
-                return diagnose(
-                    env_before=self._env_before,
-                    episodes=episodes,
-                    features=log.describer.features,
-                    previous=previous(),
-                    max_seconds=seconds,
-                    seed=seed,
-                )
-
-            log.diagnosis, facts = self._memo.deferred(
-                "diagnosis", fit, partial(_facts_of, time.process_time())
-            )
-            self._fit = _Fit(**facts)
-            self._slow_failures += self._fit.is_slow and not (self._fit.trusted and self._fit.has_changes)
-            log.free_steps += self._fit.free_steps
-            self._free_budget += self._fit.free_steps  # The budget is for seeking fixes.
-        return self._fit
-
-
-def _facts_of(began: float, found: Diagnosis) -> Facts:
-    is_slow = time.process_time() - began > constants.SLOW_FIT_SECONDS
-    return _Fit(
-        found.differs, bool(found.changes), found.trusted, found.wants, found.free_steps, is_slow
-    )._asdict()
