@@ -1,5 +1,6 @@
 """The kinds of fix that a twin makes free, cheapest first: undo, predict, search, add a residual, train."""
 
+import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from copy import deepcopy
@@ -61,6 +62,8 @@ class Ladder:
         self._log, self._diagnosis, self._before, self._aim, self._until = log, diagnosis, before, aim, until
         self._new_session = new_session
         self._seconds_to_keep = _seconds_for_trying(log)
+        self._check_seconds = 0.0
+        """The longest that `consider` has taken. What is learned last needs that long, too."""
         self._trials = TwinTrials(log, partial(deepcopy, diagnosis.twin(randomize=True, noise=True)))
         limits = constants.VALIDATION_EPISODES[log.objective.is_success]
         self._is_slow = log.free_step_seconds > constants.QUICK_STEP_SECONDS
@@ -109,7 +112,7 @@ class Ladder:
         return (
             not (self._is_enough(self.score) or self._is_exhausted)
             and self._log.free_steps < self._until
-            and self._log.seconds_left > self._seconds_to_keep
+            and self._log.seconds_left > self._seconds_to_keep + self._check_seconds
         )
 
     def consider(self, fix: Fix) -> bool:
@@ -118,8 +121,10 @@ class Ladder:
         margin = max(constants.MARKED_GAIN * abs(self.score - self.unfixed), error)
         least = self.score + (fix.size > self.best.size or self.best == self._earlier) * margin
         # The best of many short records is a lucky one, so it has to hold up on more starts.
+        began = time.perf_counter()
         for is_thorough in (False, True):
             score = self.predict(fix, is_thorough)
+            self._check_seconds = max(self._check_seconds, time.perf_counter() - began)
             if score <= (self.score if self._is_enough(score) else least):
                 return False
         self.best, self.score = fix, score
