@@ -1,10 +1,12 @@
 """With no simulator: what real steps tell of the motors and the sensors, and the gradient on them."""
 
 import gymnasium as gym
+import numpy as np
 import pytest
 from repair_worlds import Cart, Unseeded, centring, mean_return, repair_with
 
-from gym_restructure.experiments.benchmark.changes import bias_sensor, dead_band
+from gym_restructure.core.critics import Critic
+from gym_restructure.experiments.benchmark.changes import DelayActions, bias_sensor, dead_band
 from gym_restructure.experiments.scenarios import get_scenario
 
 
@@ -31,3 +33,48 @@ def test_the_critic_points_to_the_sensor_that_is_off():
 def test_the_gradient_on_real_steps_makes_up_for_a_slope():
     result = repair_with(["a linear residual"], centring, Unseeded(Cart(slope=2)), 12_000, target=-3)
     assert mean_return(result.policy, Cart(slope=2)) > mean_return(centring, Cart(slope=2)) / 2
+
+
+class Beam(gym.Env):
+    """Pays 1 a step until the walker is off the beam. `sag` pushes it to one side."""
+
+    observation_space = gym.spaces.Box(-2, 2, (1,), np.float64)
+    action_space = gym.spaces.Box(-1, 1, (1,), np.float64)
+
+    def __init__(self, sag):
+        self.sag = sag
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.place = self.np_random.uniform(-0.1, 0.1, 1)
+        return self.place, {}
+
+    def step(self, action):
+        self.place = self.place + 0.3 * (action + self.sag)
+        return self.place, 1.0, bool(abs(self.place[0]) > 1), False, {}
+
+
+class BeamCritic:
+    discount = 0.95
+
+    def __call__(self, rows):
+        return 20 - 10 * rows[:, 0] ** 2
+
+
+def steadied(monkeypatch, env):
+    monkeypatch.setattr(Critic, "of", lambda policy: BeamCritic())
+    env = gym.wrappers.TimeLimit(env, 200)
+    result = repair_with(["a step by the critic"], lambda obs: -0.1 * obs, env, 1500, target=190)
+    return result, mean_return(result.policy, env, 5)
+
+
+@pytest.mark.parametrize("sag", [-0.13, 0.13])
+def test_one_step_by_the_critic_keeps_a_walker_on_its_beam(monkeypatch, sag):
+    result, earned = steadied(monkeypatch, Beam(sag))
+    assert earned == 200 and result.return_before.mean < 60
+    assert 600 <= result.tried["a step by the critic"] < 700
+
+
+def test_the_critic_is_not_asked_about_actions_that_come_late(monkeypatch):
+    result, _ = steadied(monkeypatch, DelayActions(Beam(0.13), 2))
+    assert not result.explanations and result.tried["a step by the critic"] < 250

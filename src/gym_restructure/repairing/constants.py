@@ -94,6 +94,13 @@ ERROR_TRACE, MOST_CLUES = 0.8, 3
 STRONG_CLUE, CLUE_STEP = 0.2, 1.35
 """An offset that takes this share off the critic's error has a price of 1. Amounts grow by the second."""
 
+# A step by the critic.
+CRITIC_PACE, LARGEST_ERROR = (0.3, 0.1), 4
+"""The step's damping and Kullback-Leibler divergence. Errors are clipped at so many standard deviations."""
+STEADYING_STEPS = 150, 450
+"""The noisy steps of a round: before a look for a delay, and after it."""
+STEADYING_PRICES, STEADYING_AMOUNTS = (0.1, 0.5, 2.0), (1, 1.7, 3)
+
 # The residual on real steps.
 REAL_UPDATE_STEPS, SETBACKS, GRADIENT_PRICE = 600, 4, 1.0
 MAX_INPUTS = 1000

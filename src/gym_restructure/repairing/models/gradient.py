@@ -75,6 +75,17 @@ class NoisyResidual(TransientFix):
         ]
 
 
+def natural_step(
+    features: Floats, noise: Floats, advantages: Floats, damping: float, divergence: float
+) -> Floats:
+    """The change of the weights that moves the noisy policy by this Kullback-Leibler divergence."""
+    gradient = features.T @ (advantages[:, None] * noise)
+    fisher = features.T @ features / len(features)
+    step: Floats = linalg.solve(fisher + damping * np.eye(len(fisher)), gradient, assume_a="pos")
+    length = (2 * divergence / (np.sum(step * (fisher @ step)) + 1e-300)) ** 0.5
+    return constants.EXPLORATION * float(length) * step
+
+
 class ResidualLearner:
     """Starts with a linear residual that changes nothing.
 
@@ -142,13 +153,10 @@ class ResidualLearner:
         )
         advantages = np.clip((advantages - advantages.mean()) / (advantages.std() + 1e-12), -4, 4)
         features = np.hstack([np.tanh(inputs @ self._hidden), inputs])
-        gradient = features.T @ (advantages[:, None] * np.vstack([each.noise for each in rollouts]))
-        fisher = features.T @ features / len(features)
-        step = linalg.solve(fisher + self._damping * np.eye(len(fisher)), gradient, assume_a="pos")
+        noise = np.vstack([each.noise for each in rollouts])
         # The more decisions a step rests on, the further it may move the policy.
         divergence = self._divergence * (len(features) / self.hold) ** 0.5
-        length = (2 * divergence / (np.sum(step * (fisher @ step)) + 1e-300)) ** 0.5
-        self._weights += constants.EXPLORATION * length * step
+        self._weights += natural_step(features, noise, advantages, self._damping, divergence)
         self._average += constants.AVERAGING * (self._weights - self._average)
 
     def _rewards(self, rollouts: Sequence[Rollout]) -> list[Floats]:

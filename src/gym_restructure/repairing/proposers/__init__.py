@@ -12,6 +12,7 @@ from gym_restructure.repairing.proposers.model_search import search_in_a_model
 from gym_restructure.repairing.proposers.replacing import replace_actions
 from gym_restructure.repairing.proposers.residual import train_residual
 from gym_restructure.repairing.proposers.shielding import learn_a_shield
+from gym_restructure.repairing.proposers.steadying import steady_the_gait
 from gym_restructure.repairing.proposers.substitution import substitute
 from gym_restructure.repairing.proposers.symbols import relabel
 from gym_restructure.repairing.proposers.variation import vary_rules
@@ -23,6 +24,7 @@ PROPOSERS: dict[str, Callable[[Log], Proposer]] = {
     "rules from a learned model": search_in_a_model,
     "a predictor": anticipate,
     "a fitted dead band": follow_the_motors,
+    "a step by the critic": steady_the_gait,
     "offsets from the critic": follow_the_critic,
     "corrections": correct,
     "replaced actions": replace_actions,

@@ -4,16 +4,18 @@ Every step tells the gradient something, where an episode tells a search one num
 drifts, so whole episodes judge each update, and it goes back to the best when several in a row do worse.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from gym_restructure.core.episodes import Episode
 from gym_restructure.core.policies import Mask
 from gym_restructure.fixes import Fix, Steps, chain
 from gym_restructure.repairing import constants
 from gym_restructure.repairing.candidates import Candidate
 from gym_restructure.repairing.log import Log
-from gym_restructure.repairing.models.gradient import ResidualLearner, Rollout
+from gym_restructure.repairing.models.gradient import NoisyResidual, ResidualLearner, Rollout
 from gym_restructure.repairing.models.residual_space import can_take_a_residual
 from gym_restructure.repairing.proposers.heats import is_dense
 from gym_restructure.repairing.protocol import (
@@ -53,9 +55,9 @@ def _climb(log: Log, base: Fix) -> Task[None]:
         # A proposal takes a whole episode, so learning gets as many steps in between.
         until = log.steps + log.usual_length
         while log.steps < until:
-            if not (rollouts := (yield from _rollouts(log, base, learner))):
+            if not (played := (yield from play_with_noise(log, base, learner.explorer))):
                 return
-            learner.update(rollouts)
+            learner.update([rollout for _, rollout in played])
         own.add(fix := chain(base, learner.fix()))
         candidate = yield Proposal(fix)
         record = np.mean(records or -np.inf) if best is None else best.mean
@@ -65,21 +67,23 @@ def _climb(log: Log, base: Fix) -> Task[None]:
             learner.weights = kept
 
 
-def _rollouts(log: Log, base: Fix, learner: ResidualLearner) -> Task[list[Rollout]]:
-    rollouts, until = list[Rollout](), log.steps + constants.REAL_UPDATE_STEPS
+def play_with_noise(
+    log: Log, base: Fix, new_explorer: Callable[[], NoisyResidual], steps: int = constants.REAL_UPDATE_STEPS
+) -> Task[list[tuple[Episode, Rollout]]]:
+    """Take about so many steps, or fewer if the user will not have them."""
+    played, until = list[tuple[Episode, Rollout]](), log.steps + steps
     while log.steps < until:
-        explorer = learner.explorer()
+        explorer = new_explorer()
 
         def choose(observation: Any, action: Any, mask: Mask | None, explorer: Fix = explorer) -> Any:
             steps = Steps.of_one(log.describer, observation, mask)
             chosen = explorer.apply(steps, [None], lambda shown: np.array([action]))[0][0]
             return chosen if np.ndim(chosen) else chosen.item()
 
-        most = None if log.objective.is_success else constants.REAL_UPDATE_STEPS
+        most = None if log.objective.is_success else max(until - log.steps, constants.SHORTEST_EPISODE)
         trial = yield from play(Play("Training a linear residual", base, choose, max_steps=most))
         if not 0 < len(trial.episode) <= explorer.steps:
             break
-        rollouts += explorer.rollouts(
-            [trial.episode], [trial.succeeded if log.objective.is_success else None]
-        )
-    return rollouts
+        succeeded = trial.succeeded if log.objective.is_success else None
+        played.append((trial.episode, *explorer.rollouts([trial.episode], [succeeded])))
+    return played
