@@ -85,5 +85,6 @@ def play_with_noise(
         if not 0 < len(trial.episode) <= explorer.steps:
             break
         succeeded = trial.succeeded if log.objective.is_success else None
-        played.append((trial.episode, *explorer.rollouts([trial.episode], [succeeded])))
+        (rollout,) = explorer.rollouts([trial.episode], [succeeded])
+        played.append((trial.episode, rollout))
     return played
