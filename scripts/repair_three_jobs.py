@@ -1,8 +1,12 @@
-"""Change three envs from elsewhere, and repair a controller of each. Needs `minigrid` and `highway-env`."""
+"""Change three envs from elsewhere, and repair a controller or a trained agent of each.
+
+Needs `minigrid` and `highway-env`, and with --trained, Stable-Baselines3.
+"""
 
 import argparse
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import gymnasium as gym
@@ -82,6 +86,36 @@ JOBS = {
 }
 
 
+class Training(NamedTuple):
+    algorithm: str
+    steps: int
+    envs: int
+    settings: dict[str, Any]
+
+
+PPO_SETTINGS = {"n_steps": 128, "batch_size": 256, "learning_rate": 1e-3, "ent_coef": 0.01}
+RAW_SYMBOLS = {"policy_kwargs": {"normalize_images": False, "net_arch": [128, 128]}, "n_epochs": 4}
+DQN_SETTINGS = {"gamma": 0.8, "learning_rate": 5e-4, "target_update_interval": 50, "train_freq": 1}
+TRAININGS = {
+    "cartpole": Training("PPO", 200_000, 16, PPO_SETTINGS),
+    "lava": Training("PPO", 600_000, 16, PPO_SETTINGS | RAW_SYMBOLS),
+    "highway": Training("DQN", 10_000, 1, DQN_SETTINGS | {"policy_kwargs": {"net_arch": [256, 256]}}),
+}
+
+
+def trained(name: str, folder: Path) -> Any:
+    """An agent that was trained before the change. It is kept in `folder`."""
+    if not (path := folder / f"{name}.zip").exists():
+        import stable_baselines3
+        from stable_baselines3.common.env_util import make_vec_env
+
+        algorithm, steps, count, settings = TRAININGS[name]
+        envs = make_vec_env(lambda: JOBS[name].make_env(False), count, seed=1000)
+        model = getattr(stable_baselines3, algorithm)("MlpPolicy", envs, seed=1000, device="cpu", **settings)
+        model.learn(steps).save(path)
+    return gr.load_policy(path)
+
+
 def outcomes(job: Job, policy: Any, is_changed: bool = True) -> np.ndarray:
     env = job.make_env(is_changed)
     runner, actor = Runner(env), Actor(policy, env.action_space)
@@ -92,10 +126,15 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("jobs", nargs="*", default=list(JOBS), help=f"Some of {', '.join(JOBS)}.")
     parser.add_argument("--twin", action="store_true", help="Give repair the old env.")
+    parser.add_argument(
+        "--trained", type=Path, help="Repair SB3 agents, which are trained once into this folder."
+    )
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
     for name in arguments.jobs:
         job = JOBS[name]
+        if arguments.trained:
+            job = job._replace(policy=trained(name, arguments.trained))
         before, broken = outcomes(job, job.policy, is_changed=False), outcomes(job, job.policy)
         print(f"{name}: {before.mean():.0%} before, {broken.mean():.0%} broken", flush=True)
         options = job.options | {"env_before": job.make_env(False) if arguments.twin else None}
