@@ -53,7 +53,8 @@ MAX_REWIRED, MAX_CORRECTED = 12, 512
 """The most actions that are swapped, and the most components of an observation that are corrected."""
 LEAST_CELLS, MOST_CELLS, MOST_SYMBOLS = 9, 4096, 12
 """A Box is a grid of symbols if it has so many cells, with at most so many different contents."""
-RELABELLING_ROUNDS, RELABELLING_TRIES = 3, 4
+RELABELLING_ROUNDS, RELABELLED_FAILURES, PROMISE_RATIO = 3, 8, 2
+"""A relabelling is rated on so many failures, and played unless another promises so many times more."""
 CONDITIONED_FIXES, CONDITION_ROUNDS = 2, 12
 CONDITIONS = ilp.Settings(noise=None, min_confidence=0.8, ungeneralised="drop", max_rules=2, nodes=300)
 
