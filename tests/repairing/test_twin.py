@@ -26,6 +26,7 @@ from repair_worlds import (
     stacker,
 )
 from stable_baselines3 import PPO
+from stable_baselines3.common.torch_layers import FlattenExtractor
 
 import gym_restructure as gr
 from gym_restructure.core.episodes import Runner
@@ -266,19 +267,42 @@ def test_workers_give_the_same_scores_as_one_process(where, monkeypatch):
 def test_a_table_is_trained_further_as_a_copy():
     old = TabularAgent(QRule(), lake(["SFF", "HFF", "HHG"]), seed=0).learn(5000)
     make = partial(lake, ["SHF", "FFF", "HHG"])
-    *_, fix = train(TwinTrials(log_for(old, make()), make), until=200_000)
+    *_, fix = train(TwinTrials(log_for(old, make()), make), until=200_000, best_score=lambda: 0)
     assert (fix.policy.predict(0, deterministic=True)[0], old.predict(0, deterministic=True)[0]) == (1, 2)
 
 
-def test_a_network_is_trained_further_with_its_own_algorithm(monkeypatch):
+@pytest.mark.filterwarnings("error:The file holds")
+@pytest.mark.parametrize("learning_rate", [0.003, lambda remaining: 0.003 * remaining])
+def test_a_network_is_trained_further_with_its_own_algorithm(monkeypatch, learning_rate):
     monkeypatch.setattr(constants, "LEAST_TRAINING_STEPS", 1)
     make = partial(lake, ["SG"])
-    old = PPO("MlpPolicy", make(), n_steps=64, batch_size=64, learning_rate=0.003, seed=0)
+    old = PPO("MlpPolicy", make(), n_steps=64, batch_size=64, learning_rate=learning_rate, seed=0)
     old.policy.action_net.bias.data[0] = 1
     log = log_for(old, make())
-    *_, fix = train(TwinTrials(log, make), until=15 * 640)
+    *_, fix = train(TwinTrials(log, make), until=15 * 640, best_score=lambda: 0)
     assert (fix.policy.predict(0, deterministic=True)[0], old.predict(0, deterministic=True)[0]) == (2, 0)
     assert log.free_steps == 640
+
+
+def test_a_network_with_the_users_own_layers_is_passed_over():
+    class Extractor(FlattenExtractor):
+        pass
+
+    make = partial(lake, ["SG"])
+    log = log_for(PPO("MlpPolicy", make(), policy_kwargs={"features_extractor_class": Extractor}), make())
+    assert not list(train(TwinTrials(log, make), until=10**6, best_score=lambda: 0))
+    assert log.free_steps == 0
+
+
+def test_a_network_learns_past_its_allowance_only_while_it_gains(monkeypatch):
+    monkeypatch.setattr(constants, "LEAST_TRAINING_STEPS", 1)
+    make = partial(lake, ["SG"])
+    log = log_for(PPO("MlpPolicy", make(), n_steps=64, batch_size=64, n_epochs=1, seed=0), make())
+    stages = []
+    # The allowance is two stages, and each of the first five gains.
+    for fix in train(TwinTrials(log, make), until=15 * 128, best_score=lambda: min(len(stages), 5)):
+        stages.append(fix)
+    assert len(stages) == 5 + 2
 
 
 def test_a_budget_of_one_episode_is_enough_for_an_unverified_fix():

@@ -19,7 +19,7 @@ from gym_restructure.repairing.log import Log
 from gym_restructure.repairing.models.gradient import ResidualLearner
 from gym_restructure.repairing.models.residual_space import can_take_a_residual
 from gym_restructure.repairing.twin.predict import TooShortError, learn_predictors
-from gym_restructure.repairing.twin.train import train
+from gym_restructure.repairing.twin.train import can_train_a_network, train
 from gym_restructure.repairing.twin.trials import TwinTrials
 from gym_restructure.repairing.twin.undo import undo_actuators, undo_sensors
 
@@ -47,7 +47,7 @@ class Ladder:
         best: The smallest fix that no other beats markedly.
         score: Its mean score in the twin.
         unfixed: The old policy's.
-        is_at_the_top: Whether the search regained most of the loss, and no residual added to that.
+        is_at_the_top: Whether most of the loss is regained, and another climb would add nothing.
     """
 
     def __init__(
@@ -149,9 +149,20 @@ class Ladder:
                 return
         if not self._is_enough(self.score):
             self.consider(undone)
-        for rung in (self._predictors(undone), self._rungs_around(undone), train(self._trials, self._until)):
-            while self._goes_on and (found := next(rung, None)) is not None:
-                self.consider(found)
+        self._try(self._predictors(undone))
+        self._try(self._rungs_around(undone))
+        is_a_network, untrained = self._goes_on and can_train_a_network(self._trials, self._until), self.best
+        self._try(train(self._trials, self._until, lambda: self.score))
+        # A network would start again from the old weights, and with fewer steps.
+        self.is_at_the_top |= is_a_network and self.best != untrained and self._has_helped
+
+    def _try(self, rung: Iterator[Fix]) -> None:
+        while self._goes_on and (found := next(rung, None)) is not None:
+            self.consider(found)
+
+    @property
+    def _has_helped(self) -> bool:
+        return self.score > (self.unfixed + self._aim) / 2
 
     def _predictors(self, undone: Fix) -> Iterator[Fix]:
         if not ((delay := int(self._diagnosis.actuators.delay.max())) and all(self._log.components.in_box)):
@@ -171,8 +182,7 @@ class Ladder:
         base = self.best if is_kept or self.predict(undone) < self.unfixed else undone
         yield self._searched(base)
         if self._can_learn_a_residual:
-            has_helped = self.score > (self.unfixed + self._aim) / 2
-            without = self.best
+            has_helped, without = self._has_helped, self.best
             yield from self._residuals(self.best if has_helped else base)
             self.is_at_the_top = has_helped and self.best == without
 
@@ -186,6 +196,8 @@ class Ladder:
         """Run the search that needs no simulator, with the twin for its env."""
         log = self._log
         is_only_hope = log.objective.is_success or not self._can_learn_a_residual
+        # Exploring either ends soon or is misled by hidden state, and then a network gains more by training.
+        is_only_hope &= not (log.states_recur and can_train_a_network(self._trials, self._until))
         steps = (self._until - log.free_steps) * constants.SEARCH_SHARES[is_only_hope * (1 + self._is_slow)]
         policy = self._trials.policy(base) if base else self._trials.old_policy
         session = self._new_session(policy, max(int(steps), 1), self._aim)
