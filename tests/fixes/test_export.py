@@ -1,6 +1,7 @@
 """The exported module and the ONNX model act as the repaired policy does."""
 
 import ast
+import inspect
 import runpy
 import subprocess
 import sys
@@ -43,7 +44,7 @@ from gym_restructure.tabular import LSRule, ProfitSharingRule, QRule, TabularAge
 
 def exported(policy, folder):
     path = policy.export(folder / "fix.py")
-    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"), feature_version=(3, 10))):
         if isinstance(node, ast.Import | ast.ImportFrom):
             origin = getattr(node, "module", None) or node.names[0].name
             assert origin.partition(".")[0] in {"numpy", *sys.stdlib_module_names}
@@ -84,7 +85,7 @@ def episode(policy, steps=30, masks=None):
 @given(case=cases())
 def test_the_module_acts_as_the_policy(tmp_path_factory, case):
     expected, repaired = case.play(), exported(case.policy, tmp_path_factory.mktemp("fix"))
-    wanted = repaired.__init__.__code__.co_varnames[2:]
+    wanted = list(inspect.signature(repaired).parameters)[1:]
     code = {name: case.code.get(name) or Controller(*case.names) for name in wanted}
     policy = repaired(case.old, **code)
     assert_same(play(policy, case), expected)

@@ -11,10 +11,7 @@ from gym_restructure.experiments.references import References
 from gym_restructure.experiments.scenario import ReturnAtLeast, Scenario
 from gym_restructure.experiments.scenarios import get_scenario
 
-if sys.version_info >= (3, 11):
-    import tomllib
-else:
-    import tomli as tomllib
+import tomllib
 
 MAX_BYTES = 1_000_000
 

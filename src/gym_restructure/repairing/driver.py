@@ -17,8 +17,7 @@ from gym_restructure.repairing.settings import Options, check_options
 from gym_restructure.repairing.vector import drive_in_parallel
 from gym_restructure.repairing.vector_envs import as_vector_env
 
-if TYPE_CHECKING:
-    from typing_extensions import Unpack
+from typing import Unpack
 
 
 def repair(
@@ -177,5 +176,4 @@ def _attach(session: RepairSession, error: BaseException) -> None:
     vars(error)["session"] = session
     with suppress(Exception):  # What raised `error` may raise again here, and must not hide it.
         vars(error)["result"] = session.result()
-    if sys.version_info >= (3, 11):
-        error.add_note("The repair so far is this exception's .result, and .session can be resumed.")
+    error.add_note("The repair so far is this exception's .result, and .session can be resumed.")

@@ -36,8 +36,7 @@ from gym_restructure.repairing.settings import (
 )
 from gym_restructure.repairing.summary import summarise
 
-if TYPE_CHECKING:
-    from typing_extensions import Unpack
+from typing import Unpack
 
 
 class RepairSession:

@@ -260,13 +260,13 @@ def test_a_frame_shows_where_the_robot_is():
 
 @both_engines
 def test_records_video(engine, tmp_path):
-    from moviepy import VideoFileClip
+    from moviepy.video.io.VideoFileClip import VideoFileClip
 
     env = gym.wrappers.RecordVideo(make(engine, render_mode="rgb_array"), str(tmp_path / "videos"))
     env.reset()
     play(env, ACTIONS[:9])
     env.close()
-    with VideoFileClip(next(tmp_path.glob("videos/*.mp4"))) as clip:
+    with VideoFileClip(str(next(tmp_path.glob("videos/*.mp4")))) as clip:
         assert (clip.fps, clip.duration) == (5, pytest.approx(2, abs=0.25))
 
 
