@@ -68,7 +68,8 @@ def callables_of(value):
     names = set() if issubclass(value, LearningRule) else {name for kind in ours for name in vars(kind)}
     for name in names - INNER_METHODS:
         method = getattr(value, name, None)
-        if (name == "__call__" or name[0] != "_") and callable(method) and inspect.isroutine(method) and is_ours(method):
+        is_method = callable(method) and inspect.isroutine(method)
+        if (name == "__call__" or name[0] != "_") and is_method and is_ours(method):
             theirs = [
                 getattr(kind, name) for kind in value.__mro__ if kind not in ours and name in vars(kind)
             ]

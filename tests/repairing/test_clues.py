@@ -8,6 +8,9 @@ from repair_worlds import Cart, Unseeded, centring, mean_return, repair_with
 from gym_restructure.core.critics import Critic
 from gym_restructure.experiments.benchmark.changes import DelayActions, bias_sensor, dead_band
 from gym_restructure.experiments.scenarios import get_scenario
+from gym_restructure.fixes import NO_FIX, ActionCorrection, Adjustment, Predictor
+from gym_restructure.repairing.proposers import PROPOSERS
+from gym_restructure.repairing.protocol import Proposal
 
 
 @pytest.mark.parametrize("width", [0.0, 1.2])
@@ -78,3 +81,35 @@ def test_one_step_by_the_critic_keeps_a_walker_on_its_beam(monkeypatch, sag):
 def test_the_critic_is_not_asked_about_actions_that_come_late(monkeypatch):
     result, _ = steadied(monkeypatch, DelayActions(Beam(0.13), 2))
     assert not result.explanations and result.tried["a step by the critic"] < 250
+
+
+def test_a_step_by_the_critic_is_taken_on_top_of_a_correction_of_actions(monkeypatch):
+    reversal = ActionCorrection().adjusted(Adjustment("gain", 0, -1.0))
+
+    def reverse(log):
+        for _ in range(8):
+            yield Proposal(reversal)
+            yield Proposal(NO_FIX)
+
+    monkeypatch.setattr(Critic, "of", lambda policy: BeamCritic())
+    monkeypatch.setitem(PROPOSERS, "reversing", reverse)
+    env = gym.wrappers.TimeLimit(gym.wrappers.TransformAction(Beam(0.13), np.negative, None), 200)
+    result = repair_with(["reversing", "a step by the critic"], lambda obs: -0.1 * obs, env, 4000, target=190)
+    assert result.found_by == "a step by the critic" and result.policy.fix.parts[0] == reversal
+    assert mean_return(result.policy, env, 5) == 200
+
+
+class JostledCart(Cart):
+    """It is pushed at random, for as long as a time limit allows."""
+
+    def step(self, action):
+        self.state[1] += self.np_random.normal(0, 0.05)
+        return *super().step(action)[:3], False, {}
+
+
+def test_early_predictors_are_trained_on_parts_of_long_episodes():
+    env = Unseeded(gym.wrappers.TimeLimit(DelayActions(JostledCart(), 3), 800))
+    result = repair_with(["a predictor", "corrections"], centring, env, 8000, target=-100)
+    policy = next(policy for _, policy in result.history if isinstance(policy.fix, Predictor))
+    assert mean_return(policy, env, 3) > -100 > mean_return(centring, env, 3)
+    assert result.tried["a predictor"] % 800, "It played only whole episodes."

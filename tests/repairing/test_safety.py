@@ -80,7 +80,7 @@ def test_continuous_actions_keep_to_both_limits(simulator, tmp_path):
     result.policy.save(tmp_path / "fix.zip")
     anywhere = np.random.default_rng(0).uniform(-5, 5, (200, 2)).astype(np.float32)
     for policy in (result.policy, gr.load(tmp_path / "fix.zip", centre, forbid=forbid)):
-        assert all(map(is_within, anywhere, policy.predict(anywhere)[0]))
+        assert all(map(is_within, anywhere, policy.predict(anywhere)[0], strict=True))
 
 
 @pytest.mark.parametrize(("name", "counter"), [("max_failures", "failures"), ("max_resets", "resets")])

@@ -1,7 +1,7 @@
 """Stable-Baselines3's interface over a `TabularAgent`."""
 
 import time
-from typing import Any, BinaryIO, ClassVar, TypeVar
+from typing import Any, BinaryIO, ClassVar, Self
 
 import gymnasium as gym
 import numpy as np
@@ -21,8 +21,6 @@ from gym_restructure.tabular import LearningRule, TabularAgent
 from gym_restructure.tabular.agent import KIND
 from gym_restructure.tabular.driver import Driver
 
-Self = TypeVar("Self", bound="TabularAlgorithm")
-
 LONGEST_STRETCH = 2**20
 """The most steps taken between two updates of the statistics."""
 
@@ -30,11 +28,11 @@ LONGEST_STRETCH = 2**20
 def _setting(name: str) -> property:
     """Return an attribute that stands for a field of the rule."""
 
-    def read(model: "TabularAlgorithm") -> Any:
+    def read(model: TabularAlgorithm) -> Any:
         value = getattr(model.core.rule, name)
         return model.core.epsilon if name == "epsilon" else value
 
-    def write(model: "TabularAlgorithm", value: Any) -> None:
+    def write(model: TabularAlgorithm, value: Any) -> None:
         # SB3's constructor sets a learning rate before there is a rule.
         if hasattr(model, "core"):
             model.core.configure(**{name: value})
@@ -178,7 +176,7 @@ class TabularAlgorithm(BaseAlgorithm):
         return self.core.predict(observation, state, episode_start, deterministic, action_masks)
 
     def learn(
-        self: Self,
+        self,
         total_timesteps: float,
         callback: MaybeCallback = None,
         log_interval: int | None = 100,
@@ -328,7 +326,7 @@ class TabularAlgorithm(BaseAlgorithm):
 
     @classmethod
     def load(  # type: ignore[override]
-        cls: type[Self],
+        cls,
         path: PathLike | BinaryIO,
         env: GymEnv | None = None,
         device: Any = "auto",

@@ -90,5 +90,5 @@ def _value(text: str) -> Any:
     """Read a Python literal or a JSON word. Anything else is text."""
     try:
         return _JSON_WORDS[text] if text in _JSON_WORDS else ast.literal_eval(text)
-    except (ValueError, SyntaxError):
+    except ValueError, SyntaxError:
         return text

@@ -1,6 +1,6 @@
 """`gym-restructure reproduce`."""
 
-from enum import Enum
+from enum import StrEnum
 from importlib import import_module
 from pathlib import Path
 from typing import Annotated
@@ -10,7 +10,7 @@ import typer
 from gym_restructure.cli.output import JobsOption, JsonFlag, SchedulerOption, emit
 
 
-class Paper(str, Enum):
+class Paper(StrEnum):
     restructuring = "restructuring"
     ls_q = "ls-q"
 

@@ -101,7 +101,7 @@ def _fitted(noun: str, elements: Sequence[Any], space: Space[Any], owner: str) -
 def _part(noun: str, elements: Sequence[Any], key: Any, space: Space[Any], owner: str) -> list[Any]:
     try:
         parts = [element[key] for element in elements]
-    except (KeyError, IndexError, TypeError):
+    except KeyError, IndexError, TypeError:
         raise ValueError(f"has an {noun} without the part {key!r}, which {owner} expects.") from None
     return _fitted(f"{noun}[{key!r}]", parts, space, owner)
 
@@ -111,7 +111,7 @@ def _table(noun: str, elements: Sequence[Any], shape: tuple[int, ...], owner: st
     try:
         table = np.array(elements)
         table = table if table.dtype.kind in "biuf" else table.astype(float)
-    except (ValueError, TypeError):
+    except ValueError, TypeError:
         raise ValueError(f"has {noun}s that differ in shape or are not numbers: {expected}.") from None
     # A log is flat, and SB3 gives a batch of one.
     is_flat = table.ndim <= 2 and table[0].size == math.prod(shape)

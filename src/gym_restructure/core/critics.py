@@ -25,7 +25,7 @@ class Critic:
     normalize: Normalize | None
 
     @classmethod
-    def of(cls, policy: object) -> "Critic | None":
+    def of(cls, policy: object) -> Critic | None:
         """Return None unless `policy` is a stock MLP on a vector, with a critic and with no memory."""
         if not isinstance(policy, TrainedPolicy) or policy.mlp is None or policy.discount is None:
             return None

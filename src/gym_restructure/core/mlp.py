@@ -80,7 +80,7 @@ class Mlp:
         weights: Mapping[str, Array],
         observation_space: Space[Any],
         action_space: Space[Any],
-    ) -> "Mlp | None":
+    ) -> Mlp | None:
         """Return None unless the policy is a stock MLP. The arrays are shared, not copied.
 
         Args:

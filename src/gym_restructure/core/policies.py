@@ -219,7 +219,7 @@ class Actor:
         finally:
             self.state = own
 
-    def own_state(self) -> "Actor | None":
+    def own_state(self) -> Actor | None:
         """A first state that holds a fresh copy of a controller, or None if it cannot be copied."""
         if (controller := detached(self.policy)) is None:
             return None
@@ -275,7 +275,7 @@ class Actor:
                 array = np.asarray(action).reshape(space.shape)
                 if np.isfinite(array).all():
                     return array.astype(space.dtype)
-            except (RuntimeError, TypeError, ValueError):
+            except RuntimeError, TypeError, ValueError:
                 pass
             raise self._misfit(action)
         return action
@@ -310,7 +310,7 @@ def _brief(value: Any) -> str:
 def _can_reset(policy: Any) -> bool:
     try:
         inspect.signature(policy.reset).bind()
-    except (AttributeError, TypeError, ValueError):
+    except AttributeError, TypeError, ValueError:
         return False
     return True
 

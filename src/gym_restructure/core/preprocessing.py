@@ -125,7 +125,7 @@ class FrameStack:
         stacks = np.concatenate([kept, batch], axis=axis)
         return stacks, list(stacks)
 
-    def _part(self, name: str) -> "FrameStack":
+    def _part(self, name: str) -> FrameStack:
         first = self.channels_first
         return FrameStack(self.frames, first[name] if isinstance(first, dict) else first)
 

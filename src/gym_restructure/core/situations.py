@@ -74,7 +74,7 @@ class Describer:
         )
 
     @classmethod
-    def for_env(cls, env: gym.Env[Any, Any], features: Description | Features | None = None) -> "Describer":
+    def for_env(cls, env: gym.Env[Any, Any], features: Description | Features | None = None) -> Describer:
         """Describe by `features`, else by the description that `env` offers, else by components."""
         chosen = offered_description(env) if features is None else features
         return cls(env.observation_space, env.action_space, chosen)
@@ -186,9 +186,7 @@ class Describer:
         return "components" if self.features is None else "Description" if self.description else "callable"
 
     @classmethod
-    def from_json(
-        cls, data: Mapping[str, Any], features: Description | Features | None = None
-    ) -> "Describer":
+    def from_json(cls, data: Mapping[str, Any], features: Description | Features | None = None) -> Describer:
         """Undo `to_json`. Files hold no code, so the user's own `features` must be given again."""
         if features is None and data["recipe"] is not None:
             features = description_from_recipe(*data["recipe"])

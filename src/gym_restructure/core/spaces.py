@@ -14,7 +14,7 @@ def check_discrete_action(action: Any, n: int, start: int = 0) -> int:
     """Return `action` as an int. NumPy integers and the 0-d arrays from SB3's `predict` are accepted."""
     try:
         index: int | None = action.__index__()
-    except (AttributeError, TypeError):
+    except AttributeError, TypeError:
         index = None
     if index is None or not start <= index < start + n:
         raise ValueError(f"Invalid action {action!r}: expected an integer from {start} to {start + n - 1}.")

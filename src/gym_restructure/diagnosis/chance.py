@@ -28,7 +28,7 @@ class ChanceFit(NamedTuple):
     variances: dict[Knob, float]
 
     @classmethod
-    def of(cls, values: Values, variances: dict[Knob, float]) -> "ChanceFit":
+    def of(cls, values: Values, variances: dict[Knob, float]) -> ChanceFit:
         marked = {replace(knob, has_slope=False, adds_chance=True): value for knob, value in values.items()}
         return cls(marked, variances)
 

@@ -1,7 +1,7 @@
 """Fitting knobs by robust least squares: Student's t errors, with a scale of its own for each output."""
 
 from collections.abc import Sequence
-from typing import Any, Generic, NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -30,10 +30,7 @@ class ErrorModel(Protocol):
         """What was logged at each row, less what the hypothesis `values` predicts."""
 
 
-P = TypeVar("P", bound=ErrorModel)
-
-
-class Misfit(Generic[P]):
+class Misfit[P: ErrorModel]:
     """The negative log-likelihood of logged steps under a hypothesis, in nats.
 
     Args:

@@ -49,7 +49,7 @@ class Actuators:
     saturation: Floats
 
     @classmethod
-    def of(cls, space: Space[Any], values: Values) -> "Actuators":
+    def of(cls, space: Space[Any], values: Values) -> Actuators:
         """The actuators for an action `space`, as the `values` of the knobs set them."""
         n = int(np.prod(space.shape)) if isinstance(space, spaces.Box) else 1
         wiring = np.arange(int(space.n) if isinstance(space, spaces.Discrete) else n)
@@ -149,7 +149,7 @@ class Sensors:
     bias: Floats
 
     @classmethod
-    def of(cls, size: int, values: Values) -> "Sensors":
+    def of(cls, size: int, values: Values) -> Sensors:
         """The sensors for `size` numbers, as the `values` of the knobs set them."""
         return _filled(cls(np.arange(size), np.ones(size), np.zeros(size)), "sensors", values)
 

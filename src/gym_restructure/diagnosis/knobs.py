@@ -46,7 +46,7 @@ class Knob:
 
     name: str
     variant: str = ""
-    condition: "Condition | None" = None
+    condition: Condition | None = None
     before: Any = field(default=0.0, compare=False)
     probes: tuple[Any, ...] = field(default=(), compare=False)
     scale: Literal["log", "linear", "steps", "whole", "choice"] = field(default="linear", compare=False)
@@ -61,7 +61,7 @@ class Knob:
     is_integer: bool = field(default=False, compare=False)
     adds_chance: bool = field(default=False, compare=False)
     is_stand_in: bool = field(default=False, compare=False)
-    forms: tuple["Knob", ...] = field(default=(), compare=False)
+    forms: tuple[Knob, ...] = field(default=(), compare=False)
 
     def __repr__(self) -> str:
         return f"<Knob {self.name} {self.variant}>"
@@ -109,7 +109,7 @@ class Knob:
         positions = [power * math.log(guess) for guess, power in guesses if guess > 0]
         return self.value_at(min([*positions, share * self.position(probe)], key=abs))
 
-    def where(self, condition: "Condition | None") -> "Knob":
+    def where(self, condition: Condition | None) -> Knob:
         return replace(self, condition=condition, forms=tuple(form.where(condition) for form in self.forms))
 
 

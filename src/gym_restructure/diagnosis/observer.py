@@ -41,7 +41,7 @@ class Observer:
     whole: NDArray[np.bool_]
 
     @classmethod
-    def learn(cls, states: Floats, observations: Floats, is_whole: NDArray[np.bool_]) -> "Observer":
+    def learn(cls, states: Floats, observations: Floats, is_whole: NDArray[np.bool_]) -> Observer:
         """Learn from states and their observations, a row each."""
         varying = np.flatnonzero(np.ptp(observations, axis=0) > 0)
         standard = (observations - observations.mean(axis=0))[:, varying] / observations.std(axis=0)[varying]

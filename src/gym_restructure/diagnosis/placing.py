@@ -42,7 +42,7 @@ class Placer:
         observations: Sequence[Sequence[Any]],
         snapshots: Sequence[Sequence[Snapshot]],
         set_state: SetState | None,
-    ) -> "Placer":
+    ) -> Placer:
         """Learn from episodes of the simulator, with a snapshot for each observation."""
         components = Components(space)
         flat = [snapshot for episode in snapshots for snapshot in episode]

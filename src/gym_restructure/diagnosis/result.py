@@ -41,7 +41,7 @@ class Change:
     after: Any
     condition: Condition | None = None
     interval: tuple[float, float] | None = None
-    rivals: tuple["Change", ...] = ()
+    rivals: tuple[Change, ...] = ()
     words: str = ""
 
     def __str__(self) -> str:

@@ -55,7 +55,7 @@ class StateLayout:
     opaque: tuple[Path, ...]
 
     @classmethod
-    def from_surveys(cls, surveys: Sequence[dict[Path, Any]], also: Sequence[Path] = ()) -> "StateLayout":
+    def from_surveys(cls, surveys: Sequence[dict[Path, Any]], also: Sequence[Path] = ()) -> StateLayout:
         """Take what differs among `surveys` for the state, and the numbers at the paths `also`."""
         sizes: dict[Path, int] = {}
         opaque: dict[Path, None] = {}

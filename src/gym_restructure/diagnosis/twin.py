@@ -42,14 +42,14 @@ class TwinPlan:
     findings: Findings
 
     @classmethod
-    def of(cls, blueprint: Blueprint, placer: Placer, findings: Findings) -> "TwinPlan":
+    def of(cls, blueprint: Blueprint, placer: Placer, findings: Findings) -> TwinPlan:
         return cls(blueprint, placer, replace(findings, old=_NOTHING, twin=_NOTHING))
 
     def __reduce__(self) -> tuple[Any, ...]:
         # The user's features and setters may be lambdas, which plain pickle refuses.
         return _plan_from, (cloudpickle.dumps((self.blueprint, self.placer, self.findings)),)
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> "TwinPlan":
+    def __deepcopy__(self, memo: dict[int, Any]) -> TwinPlan:
         return self
 
     def drawn(self, rng: np.random.Generator) -> dict[Knob, Any]:

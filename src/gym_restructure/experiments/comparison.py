@@ -40,7 +40,7 @@ class Comparison:
     versions: list[dict[str, str]]
 
     @classmethod
-    def load(cls, folder: PathLike) -> "Comparison":
+    def load(cls, folder: PathLike) -> Comparison:
         """Read every run in a folder, whenever it was added.
 
         Args:
@@ -150,7 +150,7 @@ class Comparison:
             )
         return np.array(rows)
 
-    def figure(self) -> "Figure":
+    def figure(self) -> "Figure":  # noqa: UP037  (Else `inspect.signature` would raise.)
         """Each method's score against its real steps."""
         from gym_restructure.reports.recovery import recovery_figure
 

@@ -1,7 +1,7 @@
 """Reading a comparison from a TOML file."""
 
 import dataclasses
-import sys
+import tomllib
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -10,8 +10,6 @@ from gym_restructure.experiments.own_scenario import make_by_id, policy_source
 from gym_restructure.experiments.references import References
 from gym_restructure.experiments.scenario import ReturnAtLeast, Scenario
 from gym_restructure.experiments.scenarios import get_scenario
-
-import tomllib
 
 MAX_BYTES = 1_000_000
 

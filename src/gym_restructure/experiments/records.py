@@ -66,7 +66,7 @@ class RunRecord:
     verified_at: float | None = None
 
     @classmethod
-    def from_json(cls, stored: dict[str, Any]) -> "RunRecord":
+    def from_json(cls, stored: dict[str, Any]) -> RunRecord:
         curve = [Checkpoint(int(a), int(b), int(c), *rates) for a, b, c, *rates in stored["curve"]]
         # The first release stored no `broken`. Its runs begin with the old policy's score, if there is one.
         broken = curve[0].success if curve[0].steps == 0 else 0.0

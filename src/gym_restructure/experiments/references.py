@@ -76,6 +76,6 @@ def _is_factory(found: Any) -> bool:
     try:
         signature = inspect.signature(found)
         signature.bind()
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         return False
     return not any(each.kind is each.VAR_POSITIONAL for each in signature.parameters.values())

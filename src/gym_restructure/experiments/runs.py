@@ -39,7 +39,7 @@ class RunOver(BaseException):
 class Meter(gym.Wrapper[Any, Any, Any, Any]):
     """Charges each step and episode to a run. An episode that is given up halfway counts as failed."""
 
-    def __init__(self, env: gym.Env[Any, Any], run: "Run") -> None:
+    def __init__(self, env: gym.Env[Any, Any], run: Run) -> None:
         super().__init__(env)
         self._run = run
         self._episode = Episode([])

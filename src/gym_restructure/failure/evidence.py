@@ -89,7 +89,7 @@ class Collector:
         return len(self._kept)
 
     def labelled(self) -> list[LabelledEpisode]:
-        return list(map(LabelledEpisode, self._kept, self._judge.failed()))
+        return list(map(LabelledEpisode, self._kept, self._judge.failed(), strict=True))
 
     def outcomes(self) -> tuple[EpisodeSummary, ...]:
         judged = zip(self._totals, self._judge.failed(), strict=True)

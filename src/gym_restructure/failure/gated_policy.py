@@ -89,7 +89,7 @@ class GatedPolicy(FixedPolicy):
         old_policy: Any,
         features: Description | Features | None,
         new_policy: Any,
-    ) -> "GatedPolicy":
+    ) -> GatedPolicy:
         _, data, arrays = archive
         failure = FailurePredicate.from_archive(archive._replace(data=data["failure"]), old_policy, features)
         new_arrays = {

@@ -72,7 +72,7 @@ class FailurePredicate:
         old_policy: Any,
         env: gym.Env[Any, Any],
         features: Description | Features | None = None,
-    ) -> "FailurePredicate":
+    ) -> FailurePredicate:
         """Read rules for `fail(S)`, and any rules that they call, such as an edited `to_prolog()`.
 
         Args:
@@ -99,7 +99,7 @@ class FailurePredicate:
         old_policy: Any,
         env: gym.Env[Any, Any],
         features: Description | Features | None = None,
-    ) -> "FailurePredicate":
+    ) -> FailurePredicate:
         """As `from_prolog`, where `source` is Prolog text, a file of it, or a file that `save` wrote."""
         if isinstance(source, str) and ("fail(" in source or ":-" in source or not source.strip()):
             return cls.from_prolog(source, old_policy, env, features)
@@ -131,7 +131,7 @@ class FailurePredicate:
             check_spaces(self.describer, observation_space, action_space)
         except ValueError as error:
             own = self.describer.observation_space, self.describer.action_space
-            if not all(map(stands_for, own, (observation_space, action_space))):
+            if not all(map(stands_for, own, (observation_space, action_space), strict=True)):
                 raise ValueError(str(error).replace("policy's", "failure predicate's")) from None
 
     @property
@@ -171,7 +171,7 @@ class FailurePredicate:
     def __repr__(self) -> str:
         return f"<FailurePredicate of {len(self.rules)} rules>"
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> "FailurePredicate":
+    def __deepcopy__(self, memo: dict[int, Any]) -> FailurePredicate:
         # Nothing here changes, and a network fresh from training cannot be copied.
         return self
 
@@ -222,7 +222,7 @@ class FailurePredicate:
     @classmethod
     def from_archive(
         cls, archive: Archive, old_policy: Any, features: Description | Features | None = None
-    ) -> "FailurePredicate":
+    ) -> FailurePredicate:
         data = archive.data
         describer = Describer.from_json(data["describer"], features)
         fingerprint = Fingerprint.from_arrays(

@@ -111,7 +111,7 @@ class FailureReport:
         return asdict(self)
 
     @classmethod
-    def from_json(cls, data: dict[str, Any]) -> "FailureReport":
+    def from_json(cls, data: dict[str, Any]) -> FailureReport:
         return cls(
             int(data["env_steps"]),
             tuple(

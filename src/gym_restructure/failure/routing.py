@@ -120,6 +120,6 @@ class Router:
     def __reduce__(self) -> tuple[Any, ...]:
         return Router, (self.old.policy, self.failure, *self._spaces)
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> "Router":
+    def __deepcopy__(self, memo: dict[int, Any]) -> Router:
         # The policy is only read, and a network fresh from training cannot be copied.
         return Router(self.old.policy, self.failure, *self._spaces)

@@ -179,7 +179,7 @@ class When(Fix):
         return {"condition": "\n".join(map(str, self.rules.clauses)), "fix": self.fix.to_json()}
 
     @classmethod
-    def from_data(cls, data: Mapping[str, Any]) -> "When":
+    def from_data(cls, data: Mapping[str, Any]) -> When:
         return cls(RuleCondition(parse_clauses(data["condition"])), Fix.from_json(data["fix"]))
 
 

@@ -76,7 +76,7 @@ class Correction(Fix):
 
     adjustments: tuple[Adjustment, ...] = ()
 
-    def adjusted(self, *adjustments: Adjustment) -> "Correction":
+    def adjusted(self, *adjustments: Adjustment) -> Correction:
         """Return a correction with these in place of its own of the same kind and place."""
         merged = {each[:2]: each for each in (*self.adjustments, *adjustments)}
         return type(self)(tuple(sorted(each for each in merged.values() if not each.is_neutral)))
@@ -170,7 +170,7 @@ class Correction(Fix):
         return {"adjustments": [[kind, int(place), float(value)] for kind, place, value in self.adjustments]}
 
     @classmethod
-    def from_data(cls, data: Mapping[str, Any]) -> "Correction":
+    def from_data(cls, data: Mapping[str, Any]) -> Correction:
         return cls(tuple(Adjustment(kind, int(at), float(value)) for kind, at, value in data["adjustments"]))
 
 

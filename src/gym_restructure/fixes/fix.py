@@ -37,7 +37,7 @@ class Steps(NamedTuple):
     deterministic: bool = True
 
     @classmethod
-    def of_one(cls, describer: Describer, observation: Any, mask: Any = None) -> "Steps":
+    def of_one(cls, describer: Describer, observation: Any, mask: Any = None) -> Steps:
         """A step of a single episode."""
         is_stacked = isinstance(describer.observation_space, spaces.Box)
         observations = np.asarray(observation)[None] if is_stacked else [observation]
@@ -66,7 +66,7 @@ class HoldsCodeError(ValueError):
 class Fix(ABC):
     """A change to what an old policy sees or does. Fixes are immutable, and equal if their data are."""
 
-    _kinds: ClassVar[dict[str, type["Fix"]]] = {}
+    _kinds: ClassVar[dict[str, type[Fix]]] = {}
 
     def __init_subclass__(cls) -> None:
         Fix._kinds[cls.__name__] = cls
@@ -94,7 +94,7 @@ class Fix(ABC):
 
     @classmethod
     @abstractmethod
-    def from_data(cls, data: Mapping[str, Any]) -> "Fix": ...
+    def from_data(cls, data: Mapping[str, Any]) -> Fix: ...
 
     def check(self, describer: Describer) -> None:  # noqa: B027
         """Refuse spaces that the fix does not fit."""
@@ -112,14 +112,14 @@ class Fix(ABC):
         return False
 
     @property
-    def parts(self) -> tuple["Fix", ...]:
+    def parts(self) -> tuple[Fix, ...]:
         return (self,)
 
     def to_json(self) -> dict[str, Any]:
         return {"kind": type(self).__name__, **self.to_data()}
 
     @staticmethod
-    def from_json(data: Mapping[str, Any]) -> "Fix":
+    def from_json(data: Mapping[str, Any]) -> Fix:
         if data["kind"] not in Fix._kinds:
             raise ValueError(f"Unknown kind of fix {data['kind']!r}.")
         return Fix._kinds[data["kind"]].from_data(data)
@@ -131,7 +131,7 @@ class Fix(ABC):
         return base64.b64encode(file.getvalue()).decode()
 
     @staticmethod
-    def from_text(text: str) -> "Fix":
+    def from_text(text: str) -> Fix:
         with open_archive(io.BytesIO(base64.b64decode(text)), "Fix") as archive:
             return Fix.from_json(unpack_arrays(archive.data, archive.arrays))
 

@@ -33,7 +33,7 @@ class Limits:
         return {"forbids": self.forbid is not None, "max_deviation": np.asarray(self.max_deviation).tolist()}
 
     @classmethod
-    def from_json(cls, data: Mapping[str, Any], forbid: Forbid | None) -> "Limits":
+    def from_json(cls, data: Mapping[str, Any], forbid: Forbid | None) -> Limits:
         if data["forbids"] and forbid is None:
             raise ValueError("It was made with forbid=, and files hold no code: pass the same forbid= again.")
         return cls(forbid, data["max_deviation"])

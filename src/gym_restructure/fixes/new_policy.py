@@ -63,7 +63,7 @@ class NewPolicy(Fix):
         return {"policy": archive._asdict(), "action_space": space_to_json(self._actor.action_space)}
 
     @classmethod
-    def from_data(cls, data: Mapping[str, Any]) -> "NewPolicy":
+    def from_data(cls, data: Mapping[str, Any]) -> NewPolicy:
         return cls(open_policy(Archive(**data["policy"])), space_from_json(data["action_space"]))
 
 

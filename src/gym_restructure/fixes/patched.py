@@ -64,7 +64,7 @@ class PatchedPolicy(FixedPolicy):
         old_policy: Any,
         env: gym.Env[Any, Any],
         features: Description | Features | None = None,
-    ) -> "PatchedPolicy":
+    ) -> PatchedPolicy:
         """Apply rules that were written or edited by hand.
 
         - The first rule that gives a legal action is followed. With none, the old action stands.
@@ -88,7 +88,7 @@ class PatchedPolicy(FixedPolicy):
         """
         return cls(old_policy, chain(Rules(_read_rules(text))), Describer.for_env(env, features))
 
-    def with_rules(self, text: str) -> "PatchedPolicy":
+    def with_rules(self, text: str) -> PatchedPolicy:
         """Return this policy with other rules, unverified. The rest of the fix, and the limits, are kept.
 
         Args:
@@ -108,11 +108,11 @@ class PatchedPolicy(FixedPolicy):
         return PatchedPolicy(self.old_policy, chain(*parts), self.describer, self.seen, self.limits)
 
     @property
-    def layers(self) -> list["PatchedPolicy"]:
+    def layers(self) -> list[PatchedPolicy]:
         """This repair, and then each earlier one that it was put around."""
         return [self, *(self.old_policy.layers if isinstance(self.old_policy, PatchedPolicy) else ())]
 
-    def transfer(self, old_policy: Any, env: gym.Env[Any, Any]) -> "PatchedPolicy":
+    def transfer(self, old_policy: Any, env: gym.Env[Any, Any]) -> PatchedPolicy:
         """Put the same fix, unverified, on another policy. A table of states is left behind.
 
         Args:
@@ -212,7 +212,7 @@ class PatchedPolicy(FixedPolicy):
         old_policy: Any,
         features: Description | Features | None = None,
         forbid: Forbid | None = None,
-    ) -> "PatchedPolicy":
+    ) -> PatchedPolicy:
         """Rebuild the fixes that `old_policy` does not have yet, innermost first."""
         archive = archive if "layers" in archive.data else _from_version_1(archive)
         layers = unpack_arrays(archive.data["layers"], archive.arrays)

@@ -142,7 +142,7 @@ class FixedPolicy:
         is_old_quick = getattr(self.old_policy, "is_vectorised", self._old.takes_batches)
         return bool(is_old_quick) and self.limits.forbid is None and self.fix.is_vectorised(self.describer)
 
-    def detached(self) -> "FixedPolicy | None":
+    def detached(self) -> FixedPolicy | None:
         """Return the same fix around a copy of the old policy, or None if that cannot be copied."""
         if (old := detached(self.old_policy)) is None:
             return None
@@ -151,12 +151,12 @@ class FixedPolicy:
         other._guard = Guard(self.limits, old, self.fix, self.describer) if self.limits else None
         return other
 
-    def __copy__(self) -> "FixedPolicy":
+    def __copy__(self) -> FixedPolicy:
         other = object.__new__(type(self))
         vars(other).update(vars(self), _own_state=None)
         return other
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> "FixedPolicy":
+    def __deepcopy__(self, memo: dict[int, Any]) -> FixedPolicy:
         # Only a controller has a state to copy, and a network fresh from training cannot be copied.
         return self.detached() or copy(self)
 

@@ -71,6 +71,6 @@ class Predictor(Fix):
         return {"delay": int(self.delay), "layers": self.layers}
 
     @classmethod
-    def from_data(cls, data: Mapping[str, Any]) -> "Predictor":
+    def from_data(cls, data: Mapping[str, Any]) -> Predictor:
         layers = ((np.array(weights, float), np.array(biases, float)) for weights, biases in data["layers"])
         return cls(int(data["delay"]), tuple(layers))

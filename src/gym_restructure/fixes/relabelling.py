@@ -65,6 +65,6 @@ class Relabelling(Fix):
         return asdict(self)
 
     @classmethod
-    def from_data(cls, data: Mapping[str, Any]) -> "Relabelling":
+    def from_data(cls, data: Mapping[str, Any]) -> Relabelling:
         old, new = (tuple(map(float, data[name])) for name in ("old", "new"))
         return cls(int(data["start"]), int(data["stop"]), old, new)

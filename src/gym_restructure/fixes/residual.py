@@ -75,6 +75,6 @@ class Residual(FeatureFix):
         return {"names": self.names, "weights": self.weights, **hidden}
 
     @classmethod
-    def from_data(cls, data: Mapping[str, Any]) -> "Residual":
+    def from_data(cls, data: Mapping[str, Any]) -> Residual:
         hidden = np.array(data["hidden"], dtype=float) if "hidden" in data else None
         return cls(tuple(data["names"]), np.array(data["weights"], dtype=float), hidden)

@@ -66,7 +66,7 @@ class Rules(Fix):
         """The action in one situation, by proof."""
         return self.prepared(describer).prove(observation, old_action, mask)
 
-    def prepared(self, describer: Describer) -> "PreparedRules":
+    def prepared(self, describer: Describer) -> PreparedRules:
         prepared = self.__dict__.get("_last")
         if prepared is None or prepared.describer is not describer:
             prepared = self.__dict__["_last"] = PreparedRules(self, describer)
@@ -110,7 +110,7 @@ class Rules(Fix):
         return {"rules": "\n".join(map(str, self.clauses)), "learner": learner}
 
     @classmethod
-    def from_data(cls, data: Mapping[str, Any]) -> "Rules":
+    def from_data(cls, data: Mapping[str, Any]) -> Rules:
         learner = None if data["learner"] is None else Residual.from_data(data["learner"])
         return cls(tuple(parse_clauses(data["rules"])), learner)
 
@@ -257,5 +257,5 @@ class Table(Fix):
         return {"entries": sorted((int(state), int(action)) for state, action in self.entries.items())}
 
     @classmethod
-    def from_data(cls, data: Mapping[str, Any]) -> "Table":
+    def from_data(cls, data: Mapping[str, Any]) -> Table:
         return cls({int(state): int(action) for state, action in data["entries"]})

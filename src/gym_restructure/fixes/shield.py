@@ -76,7 +76,7 @@ class Shield(FeatureFix):
         return {each.name: getattr(self, each.name) for each in fields(self)}
 
     @classmethod
-    def from_data(cls, data: Mapping[str, Any]) -> "Shield":
+    def from_data(cls, data: Mapping[str, Any]) -> Shield:
         roots, places, children = (np.array(data[name], np.int64) for name in ("roots", "places", "children"))
         thresholds, risks = (np.array(data[name], dtype=float) for name in ("thresholds", "risks"))
         names, telling = tuple(data["names"]), tuple(data["telling"])

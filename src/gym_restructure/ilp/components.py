@@ -58,13 +58,13 @@ class Component:
         self._children: dict[object, Component] = {}
         self._projections: dict[tuple[int, ...], CoverTable] = {}
 
-    def extended(self, relation: Relation, links: Links) -> "Component":
+    def extended(self, relation: Relation, links: Links) -> Component:
         child = self._children.get((relation, links))
         if child is None:
             child = self._children[relation, links] = _Extension(self, relation, links)
         return child
 
-    def beside(self, other: "Component") -> "Component":
+    def beside(self, other: Component) -> Component:
         """Both components, the columns of `other` last, ready for a literal that connects them."""
         if other not in self._children:
             self._children[other] = _Product(self, other)
@@ -95,7 +95,7 @@ class _Extension(Component):
         answered = relation.matches(self._bound, demand).any
         few, many = (demand, answered) if len(demand) < len(answered) else (answered, demand)
         # The union, over the keys that both have, of the examples that both give. No loop runs in Python.
-        cover = union(filter(None, map(and_, few.values(), map(many.get, few, repeat(0)))))
+        cover = union(filter(None, map(and_, few.values(), map(many.get, few, repeat(0)), strict=True)))
         super().__init__(cover, parent.width + len(links) - len(self._bound), parent.cache)
 
     def _solve(self, columns: tuple[int, ...]) -> CoverTable:
@@ -107,7 +107,7 @@ class _Extension(Component):
         pick = picker([taken.index(c) if c < old else len(taken) + c - old for c in columns])
         table: CoverTable = {}
         if max(columns) < old:  # Then it matters only whether the literal has an answer.
-            left = map(and_, rows.values(), map(matches.any.get, keys, repeat(0)))
+            left = map(and_, rows.values(), map(matches.any.get, keys, repeat(0)), strict=True)
             for row, examples in filter(itemgetter(1), zip(map(pick, rows), left, strict=True)):
                 table[row] = table[row] | examples if row in table else examples
             return table

@@ -34,7 +34,7 @@ class ClauseNode:
         self.key = self.bound = 0
         self.length = 1
 
-    def refined(self, literal: Literal, part: Part) -> "ClauseNode":
+    def refined(self, literal: Literal, part: Part) -> ClauseNode:
         cover, mask = part.component.cover, literal.mask
         child = ClauseNode(self.positives & cover, self.negatives & cover, self.cost + literal.cost)
         child.body, child.length = (*self.body, literal), self.length + literal.length

@@ -131,7 +131,11 @@ class DerivedRelation(Relation):
             }:
                 self._record(bound, self._prove_in_each(bound, missing))
                 known.update(
-                    zip(missing, map(or_, missing.values(), map(known.get, missing, repeat(0))), strict=True)
+                    zip(
+                        missing,
+                        map(or_, missing.values(), map(known.get, missing, repeat(0)), strict=True),
+                        strict=True,
+                    )
                 )
         elif keys := list(filterfalse(known.__contains__, demand)):
             self._record(bound, self._prove_for_all(bound, keys))

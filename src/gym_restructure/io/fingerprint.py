@@ -50,7 +50,7 @@ class Fingerprint:
         action_space: Space[Any],
         observations: Iterable[Any] = (),
         masks: Iterable[Mask | None] = (),
-    ) -> "Fingerprint":
+    ) -> Fingerprint:
         """Probe a detached copy of `policy` on a spread of `observations`.
 
         Without any, a stock policy is probed on samples of the space. A user's own code is not: a space may
@@ -68,7 +68,8 @@ class Fingerprint:
             pairs = [(space.sample(), None) for _ in range(count)]
         given = list({key(observation): (observation, mask) for observation, mask in pairs}.values())
         spread = np.linspace(0, len(given) - 1, min(count, len(given))).round().astype(int)
-        probes = [Probe(*given[index], _first_action(actor, *given[index])) for index in spread]
+        chosen = [given[index] for index in spread]
+        probes = [Probe(seen, mask, _first_action(actor, seen, mask)) for seen, mask in chosen]
         return cls(_steady(actor, probes), observation_space, action_space)
 
     def check(self, policy: Any, role: str = "old policy") -> None:
@@ -108,7 +109,7 @@ class Fingerprint:
         observation_space: Space[Any],
         action_space: Space[Any],
         name: str = "fingerprint",
-    ) -> "Fingerprint":
+    ) -> Fingerprint:
         try:
             probes = [Probe(*decode(probe)) for probe in json.loads(arrays[name].tobytes())]
         except ValueError as error:

@@ -91,7 +91,7 @@ class Journal:
         values = (value for event in self.events for value in event.values())
         return [value for value in values if isinstance(value, Episode) and len(value)]
 
-    def for_replay(self) -> "Journal":
+    def for_replay(self) -> Journal:
         """A journal of this session that holds only the stored steps and fixes. A replay adds the rest."""
         journal = Journal(self.name)
         journal.events = [event for event in self.events if "step" in event or "candidate" in event]
@@ -110,7 +110,7 @@ class Journal:
         tail_of(path).unlink(missing_ok=True)
 
     @classmethod
-    def read(cls, archive: Archive, path: PathLike) -> "Journal":
+    def read(cls, archive: Archive, path: PathLike) -> Journal:
         events = [_event(line) for line in archive.arrays["events"].tobytes().splitlines()]
         tail, seconds = tail_of(path), archive.data["seconds"]
         for line in tail.read_bytes().split(b"\n")[:-1] if tail.exists() else ():

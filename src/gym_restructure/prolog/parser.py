@@ -239,7 +239,7 @@ class Reader:
             try:
                 digits = code.rstrip("\\")
                 return chr(int(digits[1:], 16) if code[0] in "xuU" else int(digits, 8))
-            except (ValueError, OverflowError):
+            except ValueError, OverflowError:
                 raise self.error(f"unknown escape {match[0][:12]} in quotes.") from None
 
         return re.sub(f"{quote * 2}|{_ESCAPE}", unescape, text, flags=re.DOTALL)

@@ -78,7 +78,7 @@ USAGE_POWER = 0.25
 LONGEST_DELAY, FRUITLESS_PREDICTORS, PRICE_WITH_A_CLUE = 6, 6, 0.25
 LEAST_NETWORK_STEPS, REAL_PREDICTOR_SAMPLES = 600, 120_000
 """From fewer steps it is linear. A network is trained after each try, on so many samples."""
-WARM_UP_HEAT, WARM_UP_PATIENCE = 2, 3
+WARM_UP_HEAT, WARM_UP_PATIENCE, MOST_WARM_UPS = 2, 3, 12
 """Early predictors play as long as in this heat of the corrections, until so many in a row bring no gain."""
 
 # The shield.

@@ -1,8 +1,7 @@
 """`repair`: runs a `RepairSession` in an env."""
 
-import sys
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import Any, Unpack
 
 from gym_restructure.core.checking import Spaces, checked_episodes
 from gym_restructure.core.episodes import Runner
@@ -17,8 +16,6 @@ from gym_restructure.repairing.settings import Options, check_options
 from gym_restructure.repairing.vector import drive_in_parallel
 from gym_restructure.repairing.vector_envs import as_vector_env
 
-from typing import Unpack
-
 
 def repair(
     old_policy: Any,
@@ -27,7 +24,7 @@ def repair(
     *,
     checkpoint: PathLike | None = None,
     progress: Progress | None = None,
-    **options: "Unpack[Options]",
+    **options: Unpack[Options],
 ) -> RepairResult:
     """Find the smallest fix that makes a policy work in a changed env, and verify it there.
 

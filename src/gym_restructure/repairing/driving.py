@@ -17,7 +17,7 @@ class SpacesChangedError(ValueError):
     """The env took other spaces at its first reset."""
 
 
-def drive(session: "RepairSession", runner: Runner, progress: Progress = lambda steps, purpose: None) -> None:
+def drive(session: RepairSession, runner: Runner, progress: Progress = lambda steps, purpose: None) -> None:
     dispatcher, env, is_first = session._dispatcher, runner.env, True
     log, spaces = dispatcher.log, dispatcher.setup.spaces
     if runner.resets:
@@ -44,7 +44,7 @@ def drive(session: "RepairSession", runner: Runner, progress: Progress = lambda 
         progress(session.steps, request.purpose)
 
 
-def _refuse_other_spaces(session: "RepairSession", runner: Runner) -> None:
+def _refuse_other_spaces(session: RepairSession, runner: Runner) -> None:
     try:
         check_spaces_of(
             "The session", session._setup.describer, runner.env.observation_space, runner.env.action_space

@@ -60,7 +60,7 @@ class MeanReturn:
     episodes: int
 
     @classmethod
-    def of(cls, returns: Sequence[float]) -> "MeanReturn":
+    def of(cls, returns: Sequence[float]) -> MeanReturn:
         """Estimate it from the `returns` of whole episodes."""
         count = len(returns)
         mean = float(np.mean(returns)) if count else math.nan

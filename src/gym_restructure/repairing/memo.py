@@ -2,14 +2,13 @@
 
 from collections.abc import Callable
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any
 
 from gym_restructure import __version__
 from gym_restructure.fixes.fix import Fix, HoldsCodeError
 from gym_restructure.io.journal import Journal
 from gym_restructure.repairing.log import Log
 
-Built = TypeVar("Built")
 Facts = dict[str, Any]
 """Plain values and fixes, by name."""
 
@@ -41,7 +40,7 @@ class Memo:
         self._journal.add({"step": key, "facts": plain, "fixes": fixes, **after})
         return facts
 
-    def deferred(
+    def deferred[Built](
         self, name: str, build: Callable[[], Built], describe: Callable[[Built], Facts] = lambda built: {}
     ) -> tuple[Callable[[], Built], Facts]:
         """For a step whose result no file can hold: return a function that gives it, and the facts about it.

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Generator
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from gym_restructure.core.policies import Mask
 from gym_restructure.fixes import NO_FIX, Fix
@@ -78,9 +78,8 @@ def blind_quote(log: Log) -> Quote:
     return Quote(constants.BLIND_EPISODES * log.usual_length, price)
 
 
-Result = TypeVar("Result")
-Task = Generator[Any, Any, Result]
-Proposer = Task[None]
+type Task[Result] = Generator[Any, Any, Result]
+type Proposer = Task[None]
 
 
 def play(request: Play) -> Task[Trial]:

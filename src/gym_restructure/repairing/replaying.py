@@ -68,6 +68,8 @@ def _checked(dispatcher: Dispatcher, event: Event, name: str) -> Event:
     episode, (is_followed, *_) = event[name], event["trial"]
     if episode.observations:
         episode = checked_episode(episode, dispatcher.setup.spaces)
-    if is_followed and any(map(dispatcher.log.limits.forbids, episode.observations, episode.actions)):
+    if is_followed and any(
+        map(dispatcher.log.limits.forbids, episode.observations, episode.actions, strict=False)
+    ):
         raise ValueError("This is not the forbid= that it was begun with: it forbids a saved action.")
     return {**event, name: episode}

@@ -79,7 +79,7 @@ class RepairResult:
     history: list[tuple[int, PatchedPolicy]]
     old_episodes: list[tuple[Episode, bool]]
     tried: dict[str, int]
-    diagnosis: "Diagnosis | None" = None
+    diagnosis: "Diagnosis | None" = None  # noqa: UP037  (Else `inspect.signature` would raise.)
     notes: list[str] = field(default_factory=list)
 
     @property

@@ -4,7 +4,7 @@ import math
 import time
 from collections.abc import Iterable
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Any
+from typing import Any, Unpack
 
 import numpy as np
 from gymnasium import Space
@@ -35,8 +35,6 @@ from gym_restructure.repairing.settings import (
     check_simulator,
 )
 from gym_restructure.repairing.summary import summarise
-
-from typing import Unpack
 
 
 class RepairSession:
@@ -78,7 +76,7 @@ class RepairSession:
         reward_threshold: float | None = None,
         max_episode_steps: int | None = None,
         proposers: Iterable[str] | None = None,
-        **options: "Unpack[Options]",
+        **options: Unpack[Options],
     ) -> None:
         journal = Journal()
         check_options(options)
@@ -121,7 +119,7 @@ class RepairSession:
             self._state.add_logged(episode)
 
     @classmethod
-    def _restored(cls, setup: Setup, journal: Journal) -> "RepairSession":
+    def _restored(cls, setup: Setup, journal: Journal) -> RepairSession:
         session = cls.__new__(cls)
         session._setup, session._journal, session._state = setup, journal, None
         return session
@@ -150,7 +148,7 @@ class RepairSession:
                 self.save(saved.checkpoint, keep_saving=True)
         return self._state
 
-    def _in_a_twin(self, log: Log, policy: Any, budget: int, aim: float) -> "RepairSession":
+    def _in_a_twin(self, log: Log, policy: Any, budget: int, aim: float) -> RepairSession:
         """A session like this one, for a search that takes a twin for its env."""
         return RepairSession(
             policy,

@@ -86,10 +86,10 @@ class SessionSettings:
     proposers: Sequence[str] | None = None
 
     @classmethod
-    def among(cls, arguments: Mapping[str, Any]) -> "SessionSettings":
+    def among(cls, arguments: Mapping[str, Any]) -> SessionSettings:
         return cls(**{each.name: arguments[each.name] for each in fields(cls) if each.name in arguments})
 
-    def extended(self, limits: Mapping[str, Any]) -> "SessionSettings":
+    def extended(self, limits: Mapping[str, Any]) -> SessionSettings:
         if not self.budget:
             raise ValueError("A session on logs alone cannot go on: begin one with a budget and episodes=.")
         raised = replace(self, **limits)

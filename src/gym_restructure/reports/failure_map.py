@@ -78,7 +78,7 @@ def _draw_regions(axes: Axes, regions: Sequence[RuleRegion], names: Sequence[str
     axes.autoscale_view()
     limits, labelled = (axes.get_xlim(), axes.get_ylim()), set()
     for region in regions:
-        if region.ranges.keys().isdisjoint(names):
+        if not any(name in region.ranges for name in names):
             continue
         (left, right), (bottom, top) = (
             np.clip(region.ranges.get(name or "", limit), *limit)

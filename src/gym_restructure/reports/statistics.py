@@ -23,7 +23,7 @@ class Estimate(NamedTuple):
     high: float
 
     @property
-    def centre(self) -> "Estimate":
+    def centre(self) -> Estimate:
         """The value alone, which is written without brackets."""
         return Estimate(self.value, self.value, self.value)
 

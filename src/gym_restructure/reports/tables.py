@@ -40,7 +40,7 @@ def markdown_table(rows: Rows) -> str:
     cells = [[" ".join(str(value).replace("|", r"\|").split()) for value in line] for line in lines]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     cells.insert(1, ["-" * width for width in widths])
-    return "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in cells)
+    return "\n".join(f"| {' | '.join(map(str.ljust, line, widths, strict=True))} |" for line in cells)
 
 
 def json_text(value: Any) -> str:

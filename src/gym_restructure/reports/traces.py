@@ -20,7 +20,7 @@ _OLD = {"color": COLOURS[1], "linewidth": 1.4, "linestyle": "--"}
 _TWIN = {"color": COLOURS[5], "linewidth": 4, "alpha": 0.7}
 
 
-def traces_figure(traces: "Traces") -> Figure | None:
+def traces_figure(traces: Traces) -> Figure | None:
     """Draw the quantities that the old env predicts worst, over the steps at which it does."""
     if not len(traces.real):
         return None

@@ -108,7 +108,7 @@ class TabularAgent:
             return self.seed
         return int(np.random.SeedSequence([self.seed, 3, self.num_timesteps]).generate_state(1)[0])
 
-    def configure(self, **settings: Any) -> "TabularAgent":
+    def configure(self, **settings: Any) -> TabularAgent:
         """Change `settings`, which are fields of the rule. Setting `epsilon` restarts its schedule."""
         learner = self.learner
         learner.rule = configured(learner.rule, **settings)
@@ -119,7 +119,7 @@ class TabularAgent:
         learner.count_episodes(0)
         return self
 
-    def set_env(self, env: gym.Env[Any, Any], force_reset: bool = True) -> "TabularAgent":
+    def set_env(self, env: gym.Env[Any, Any], force_reset: bool = True) -> TabularAgent:
         """Learn on `env` from now on. Pass `force_reset=False` if it stands where the last one did."""
         if not isinstance(env, gym.Env):
             raise TypeError(f"env is a {type(env).__name__}: expected a single Gymnasium env.")
@@ -138,7 +138,7 @@ class TabularAgent:
                     f"The agent's {name} is {getattr(self, name)}, but the env's is {getattr(env, name)}."
                 )
 
-    def copy(self, seed: int | None = None) -> "TabularAgent":
+    def copy(self, seed: int | None = None) -> TabularAgent:
         """Return an independent agent without an env. A `seed` gives it random streams of its own."""
         copied = deepcopy(self)
         if seed is not None:
@@ -152,7 +152,7 @@ class TabularAgent:
         episodes: int | None = None,
         resume: bool = False,
         compiled: bool | None = None,
-    ) -> "TabularAgent":
+    ) -> TabularAgent:
         """Learn for that many steps or episodes, whichever ends first.
 
         Once a process has asked for 50,000 steps, the whole loop is compiled by numba, if all of these hold
@@ -289,7 +289,7 @@ class TabularAgent:
         return Archive(KIND, data, arrays)
 
     @classmethod
-    def from_archive(cls, archive: Archive) -> "TabularAgent":
+    def from_archive(cls, archive: Archive) -> TabularAgent:
         data = archive.data
         spaces = space_from_json(data["observation_space"]), space_from_json(data["action_space"])
         agent = cls(RULES[data["rule"]](**data["settings"]), spaces, data["seed"])
@@ -302,7 +302,7 @@ class TabularAgent:
         write_archive(path, self.to_archive())
 
     @classmethod
-    def load(cls, path: PathLike | BinaryIO, env: gym.Env[Any, Any] | None = None) -> "TabularAgent":
+    def load(cls, path: PathLike | BinaryIO, env: gym.Env[Any, Any] | None = None) -> TabularAgent:
         """Read what `save` wrote to `path`, which runs no code. Give an `env` to go on learning."""
         with open_archive(path, KIND) as archive:
             agent = cls.from_archive(archive)

@@ -54,7 +54,7 @@ def _compile(function: FunctionType, classes: tuple[type, ...]) -> Callable[...,
     try:
         renamed.__qualname__ = f"{function.__name__}_{_digest(reached, classes)}"
         return numba.njit(cache=True, **OPTIONS)(renamed)
-    except (OSError, RuntimeError):
+    except OSError, RuntimeError:
         # There is no source file to key on, as in a notebook, or no folder to write to.
         return numba.njit(**OPTIONS)(renamed)
 

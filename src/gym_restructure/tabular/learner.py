@@ -27,7 +27,7 @@ class EpisodeStatistics(NamedTuple):
     lengths: NDArray[np.int64]
     successes: NDArray[np.int8]
 
-    def part(self, start: int, stop: int) -> "EpisodeStatistics":
+    def part(self, start: int, stop: int) -> EpisodeStatistics:
         return EpisodeStatistics(
             self.returns[start:stop], self.lengths[start:stop], self.successes[start:stop]
         )

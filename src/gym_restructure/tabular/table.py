@@ -162,7 +162,7 @@ class TableArrays(NamedTuple):
     # The methods below allocate, so they are for Python only.
 
     @classmethod
-    def empty(cls, width: int, n_actions: int, initial_value: float) -> "TableArrays":
+    def empty(cls, width: int, n_actions: int, initial_value: float) -> TableArrays:
         """Return a table with room for one row."""
         return cls(
             width,
@@ -177,7 +177,7 @@ class TableArrays(NamedTuple):
         )
 
     @classmethod
-    def dense(cls, n_states: int, n_actions: int, initial_value: float) -> "TableArrays":
+    def dense(cls, n_states: int, n_actions: int, initial_value: float) -> TableArrays:
         """Return a table whose row s is state s, with every action legal."""
         table = cls.empty(1, n_actions, initial_value)
         for state in range(n_states):
@@ -188,7 +188,7 @@ class TableArrays(NamedTuple):
     def key_of(self, row: int) -> tuple[int, ...]:
         return tuple(self.keys[row * self.width : (row + 1) * self.width])
 
-    def with_room(self) -> "TableArrays":
+    def with_room(self) -> TableArrays:
         """Return this table, or a larger one that takes its place."""
         table, n_rows, n_entries = self, self.sizes[ROWS], self.sizes[ENTRIES] + self.n_actions
         if n_entries > len(self.value):
@@ -204,12 +204,12 @@ class TableArrays(NamedTuple):
             )
         return table
 
-    def trimmed(self) -> "TableArrays":
+    def trimmed(self) -> TableArrays:
         """Return the table without its spare entries, as NumPy arrays that share its memory."""
         table: TableArrays = shared(self)
         return table._replace(**{name: getattr(table, name)[: self.sizes[ENTRIES]] for name in ENTRY_COLUMNS})
 
-    def excerpt(self, row: int, legal: Sequence[int]) -> "TableArrays":
+    def excerpt(self, row: int, legal: Sequence[int]) -> TableArrays:
         """Return a table of this one row, which may be `MISSING`, as it would be with other legal actions."""
         table = TableArrays.empty(0, self.n_actions, self.scalars[INITIAL])
         table.add_row((), legal, len(legal))

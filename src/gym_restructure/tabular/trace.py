@@ -38,11 +38,11 @@ class Trace(NamedTuple):
     # The methods below allocate, so they are for Python only.
 
     @classmethod
-    def empty(cls) -> "Trace":
+    def empty(cls) -> Trace:
         steps = {name: zeros(typecode, 128) for name, typecode in STEP_COLUMNS.items()}
         return cls(column("q", [MISSING, 0, 0]), zeros("d", 1), **steps)
 
-    def with_room(self) -> "Trace":
+    def with_room(self) -> Trace:
         if self.has_room():
             return self
         length = 2 * len(self.rows) + 1

@@ -61,7 +61,7 @@ class DiscretizeObservation(gym.ObservationWrapper[Any, Any, Any], gym.utils.Rec
             raise ValueError(
                 f"The env gave the observation {observation!r}: expected {len(self.edges)} numbers."
             )
-        return np.array(list(map(bisect_right, self.edges, values)), np.int64)
+        return np.array(list(map(bisect_right, self.edges, values, strict=True)), np.int64)
 
 
 def _for_each(name: str, values: list[Any], size: int) -> list[Any]:

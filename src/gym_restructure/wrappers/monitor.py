@@ -71,7 +71,7 @@ class ChangeMonitor(gym.Wrapper[Any, Any, Any, Any], RecordConstructorArgs):
         broken_success: float | None = None,
         false_alarm_rate: float = 0.001,
         success: Success | None = None,
-        on_change: Callable[["ChangeMonitor"], Any] | None = None,
+        on_change: Callable[[ChangeMonitor], Any] | None = None,
     ) -> None:
         RecordConstructorArgs.__init__(
             self,

@@ -11,7 +11,7 @@ class _Shared:
 
     value: Any
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> "_Shared":
+    def __deepcopy__(self, memo: dict[int, Any]) -> _Shared:
         return self
 
     def __eq__(self, other: object) -> bool:

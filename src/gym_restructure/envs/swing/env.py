@@ -208,7 +208,7 @@ def _checked_state(values: Any) -> State:
         state = np.array(values, dtype=np.float64)
         if state.shape == (4,) and (np.abs(state) <= (1e6, 1e6, TOP_SPEED, TOP_SPEED)).all():
             return State(*state.tolist())
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         pass
     raise ValueError(
         f"state={values!r} is not allowed: expected [{', '.join(State._fields)}], "

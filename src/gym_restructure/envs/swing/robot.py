@@ -57,7 +57,7 @@ class Robot:
                 f"expected at most {least_inertia / SUBSTEP_SECONDS:.3g}."
             )
 
-    def changed(self, **parameters: float) -> "Robot":
+    def changed(self, **parameters: float) -> Robot:
         """Return this robot with some parameters replaced."""
         known = [parameter.name for parameter in fields(self)]
         for name in parameters:

@@ -58,7 +58,7 @@ def _checked_edges(name: str, edges: Sequence[float]) -> NDArray[np.float64]:
         array = np.array(edges, dtype=np.float64)
         if array.ndim == 1 and np.isfinite(array).all() and (np.diff(array) > 0).all():
             return array
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         pass
     raise ValueError(f"{name}={edges!r} is not allowed: expected a list of finite, increasing numbers.")
 

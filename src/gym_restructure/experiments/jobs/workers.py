@@ -22,7 +22,7 @@ SECONDS_BETWEEN_LOOKS = 5
 
 _DIED = Failure("Its process died: it crashed, or ran out of memory.")
 
-Outcomes = Generator[tuple[str, Stored | Failure], None, None]
+Outcomes = Generator[tuple[str, Stored | Failure]]
 """Each job's name and outcome, in the order in which they finish."""
 
 

@@ -33,7 +33,7 @@ def check_export_path(path: PathLike) -> Path:
     return target
 
 
-def export(policy: "PatchedPolicy", path: PathLike) -> Path:
+def export(policy: PatchedPolicy, path: PathLike) -> Path:
     target = check_export_path(path)
     if target.suffix == ".py":
         from gym_restructure.fixes.export.module import module_text

@@ -85,7 +85,8 @@ def best_scored(scores: Array, mask: Array | None, sizes: Sequence[int]) -> Arra
     """The index of the choice whose every part has the best legal score. `sizes` counts their values."""
     if mask is not None:
         scores = np.where(mask, scores, np.float32(-1e8))
-    index, start = 0, 0
+    index: Array = 0
+    start = 0
     for size in sizes:
         index = index * size + np.argmax(scores[..., start : start + size], axis=-1, keepdims=True)
         start += size

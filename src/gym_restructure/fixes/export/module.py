@@ -59,7 +59,7 @@ class Repaired:
 '''
 
 
-def module_text(policy: "PatchedPolicy") -> str:
+def module_text(policy: PatchedPolicy) -> str:
     return _Module(policy).text()
 
 
@@ -68,7 +68,7 @@ class _Module(Target):
 
     mask = Code("mask")
 
-    def __init__(self, policy: "PatchedPolicy") -> None:
+    def __init__(self, policy: PatchedPolicy) -> None:
         super().__init__(policy)
         self._library, self._counts = Library(), Counter[str]()
         self._lines: list[str] = []
@@ -310,7 +310,7 @@ class _Module(Target):
         meaning = "the policy that the fix hands over to. It is no table or MLP, which this file could hold."
         return self._played(policy, self._argument("new_policy", policy, meaning), observation)
 
-    def not_forbidden(self, layer: "PatchedPolicy", observation: Value, action: Value, old: Value) -> Value:
+    def not_forbidden(self, layer: PatchedPolicy, observation: Value, action: Value, old: Value) -> Value:
         forbid = self._argument(
             "forbid", layer.limits.forbid, "the same function (observation, action) -> bool."
         )

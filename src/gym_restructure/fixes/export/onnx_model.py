@@ -35,7 +35,7 @@ MOST_DIFFERING = 0.05
 """The share of checked actions that may differ: the last digits decide a tie, or a rule at its threshold."""
 
 
-def model_bytes(policy: "PatchedPolicy") -> bytes:
+def model_bytes(policy: PatchedPolicy) -> bytes:
     model = _Model(policy)
     data: bytes = model.build().SerializeToString()
     model.check(data)
@@ -49,7 +49,7 @@ def _refuse(reason: str) -> NoReturn:
 class _Model(Target):
     """Its values are `Tensor`s. An observation is the vector of its components."""
 
-    def __init__(self, policy: "PatchedPolicy") -> None:
+    def __init__(self, policy: PatchedPolicy) -> None:
         super().__init__(policy)
         self._graph = OnnxGraph()
         self._inputs: list[Tensor] = []
@@ -182,9 +182,9 @@ class _Model(Target):
     def look_up(self, numbers: Value, states: NDArray[Any], rows: NDArray[Any]) -> Value:
         is_state = (numbers.reshape(1, numbers.shape[1]) == states).all(axis=-1)
         is_any = numbers[..., :1] == numbers[..., :1]
-        return self._rows(
-            rows, np.argmax(np.concatenate([is_state, is_any], axis=-1), axis=-1, keepdims=True)
-        )
+        # NumPy hands a traced tensor back to the graph, which its stubs cannot know.
+        index: Any = np.argmax(np.concatenate([is_state, is_any], axis=-1), axis=-1, keepdims=True)
+        return self._rows(rows, index)
 
     def stored_choice(self, table: Table, observation: Value) -> Value:
         # The table knows a state only by a digest, which ONNX cannot work out. So search for the states.
@@ -253,7 +253,7 @@ class _Model(Target):
 
     new_policy = old_policy
 
-    def not_forbidden(self, layer: "PatchedPolicy", observation: Value, action: Value, old: Value) -> Value:
+    def not_forbidden(self, layer: PatchedPolicy, observation: Value, action: Value, old: Value) -> Value:
         _refuse("it was made with your forbid function, and ONNX holds no Python")
 
 

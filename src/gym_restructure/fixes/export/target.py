@@ -44,7 +44,7 @@ class Target(ABC):
 
     mask: Value
 
-    def __init__(self, policy: "PatchedPolicy") -> None:
+    def __init__(self, policy: PatchedPolicy) -> None:
         self.policy, self.describer = policy, policy.describer
         self.leaves = list(numeric_leaves(policy.observation_space))
 
@@ -103,9 +103,7 @@ class Target(ABC):
     def new_policy(self, policy: Any, observation: Value) -> Value: ...
 
     @abstractmethod
-    def not_forbidden(
-        self, layer: "PatchedPolicy", observation: Value, action: Value, old: Value
-    ) -> Value: ...
+    def not_forbidden(self, layer: PatchedPolicy, observation: Value, action: Value, old: Value) -> Value: ...
 
     def say(self, *sentences: str) -> None:  # noqa: B027
         """Explain the calls that follow."""
@@ -116,7 +114,7 @@ class Target(ABC):
     def tree_scores(self, features: Value, *trees: Any) -> Value:
         return self.call("scores", formulas.tree_means, features, *trees)
 
-    def repaired(self, layers: Sequence["PatchedPolicy"], observation: Value) -> Value:
+    def repaired(self, layers: Sequence[PatchedPolicy], observation: Value) -> Value:
         """The action of a repair, given it and those beneath it."""
         layer, old_actions = layers[0], []
 
@@ -262,12 +260,12 @@ class Target(ABC):
         return self.call("legal", legal_choices, self.mask, self.describer.actions.mask_places)
 
 
-def deviation_of(layer: "PatchedPolicy") -> NDArray[np.float64] | None:
+def deviation_of(layer: PatchedPolicy) -> NDArray[np.float64] | None:
     bound = layer.limits.max_deviation
     return None if bound is None else np.ravel(bound).astype(float)
 
 
-def examples(policy: "PatchedPolicy", count: int) -> list[tuple[Any, Any]]:
+def examples(policy: PatchedPolicy, count: int) -> list[tuple[Any, Any]]:
     """Observations with their masks: some that the repair met, or else samples of the space."""
     if policy.seen:
         return policy.seen[:: -(-len(policy.seen) // count)]

@@ -44,7 +44,7 @@ class OnnxGraph:
         self.nodes: list[NodeProto] = []
         self.constants: list[TensorProto] = []
 
-    def node(self, operator: str, inputs: Sequence[Any], example: Any, **attributes: Any) -> "Tensor":
+    def node(self, operator: str, inputs: Sequence[Any], example: Any, **attributes: Any) -> Tensor:
         """Add a node. Its inputs are tensors and constants, and `example` is like its result."""
         names = [each.name if isinstance(each, Tensor) else self._constant(each) for each in inputs]
         name = f"{operator}_{len(self.nodes)}"
@@ -64,33 +64,33 @@ class Tensor(NDArrayOperatorsMixin):
         self.graph, self.name, self.example = graph, name, np.zeros_like(example)
         self.shape, self.dtype = example.shape, example.dtype
 
-    def astype(self, dtype: Any) -> "Tensor":
+    def astype(self, dtype: Any) -> Tensor:
         if self.dtype == dtype:
             return self
         return self.graph.node("Cast", [self], self.example.astype(dtype), to=element_type(dtype))
 
-    def reshape(self, *shape: int) -> "Tensor":
+    def reshape(self, *shape: int) -> Tensor:
         """`shape` is that of one element of the batch."""
         return self.graph.node(
             "Reshape", [self, np.array([0, *shape], np.int64)], self.example.reshape(1, *shape)
         )
 
-    def __getitem__(self, index: tuple[Any, slice | NDArray[np.int_]]) -> "Tensor":
+    def __getitem__(self, index: tuple[Any, slice | NDArray[np.int_]]) -> Tensor:
         """Only along the last axis."""
         places = np.arange(self.shape[-1], dtype=np.int64)[index[1]]
         return self.graph.node("Gather", [self, places], self.example[..., places], axis=-1)
 
-    def all(self, axis: int, keepdims: bool = False) -> "Tensor":
+    def all(self, axis: int, keepdims: bool = False) -> Tensor:
         return ~(~self).any(axis, keepdims)
 
-    def any(self, axis: int, keepdims: bool = False) -> "Tensor":
+    def any(self, axis: int, keepdims: bool = False) -> Tensor:
         flags = self.astype(np.int32)
-        example = flags.example.max(axis, keepdims=keepdims)
+        example = flags.example.max(axis, keepdims=True) if keepdims else flags.example.max(axis)
         return self.graph.node("ReduceMax", [flags], example, axes=[axis], keepdims=int(keepdims)).astype(
             bool
         )
 
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> "Tensor":
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Tensor:
         if ufunc is np.expm1:
             return np.exp(inputs[0]) - 1
         if ufunc is np.not_equal:
@@ -100,7 +100,7 @@ class Tensor(NDArrayOperatorsMixin):
         dtype = np.result_type(*_examples(inputs)) if result.dtype == bool else result.dtype
         return self.graph.node(_OPERATORS[ufunc], _cast(inputs, dtype), result)
 
-    def __array_function__(self, function: Any, types: Any, arguments: Any, options: Any) -> "Tensor":
+    def __array_function__(self, function: Any, types: Any, arguments: Any, options: Any) -> Tensor:
         if function is np.concatenate:
             result = function(_examples(arguments[0]), **options)
             parts = _cast([each for each in arguments[0] if each.shape[-1]], result.dtype)

@@ -43,7 +43,7 @@ class ZooConfig:
     values: dict[str, Any] = field(repr=False)
 
     @classmethod
-    def beside(cls, model: Path) -> "ZooConfig | None":
+    def beside(cls, model: Path) -> ZooConfig | None:
         # The Zoo's uploads to a model hub lie in one folder; its checkpoints are not named after the env.
         siblings = [file.parent for file in model.parent.glob("*/config.yml")]
         siblings = [each for each in siblings if (each / "args.yml").is_file()]

@@ -35,12 +35,12 @@ class Record:
     items: dict[Any, Any]
     elements: list[Any]
 
-    def __new__(cls, *arguments: Any, **keywords: Any) -> "Record":
+    def __new__(cls, *arguments: Any, **keywords: Any) -> Record:
         record = super().__new__(cls)
         record.arguments, record.state, record.items, record.elements = arguments, None, {}, []
         return record
 
-    def __call__(self, *arguments: Any) -> "Record":
+    def __call__(self, *arguments: Any) -> Record:
         return Record(*arguments)
 
     def __setstate__(self, state: Any) -> None:
@@ -65,7 +65,7 @@ class _Reader(pickle.Unpickler):
 def damage_as_value_error() -> Iterator[None]:
     try:
         yield
-    except (ValueError, ImportError, OSError):
+    except ValueError, ImportError, OSError:
         raise
     except Exception as error:  # A damaged pickle or zip can raise nearly anything.
         raise ValueError(f"it is damaged: {error!r}") from error

@@ -28,7 +28,7 @@ class SavedStatistics(NamedTuple):
     """Raw, as it was when the file was saved."""
 
     @classmethod
-    def read(cls, path: Path) -> "SavedStatistics":
+    def read(cls, path: Path) -> SavedStatistics:
         if not _is_statistics(path):
             raise ValueError(f"{path} is not a file that VecNormalize.save wrote.")
         try:

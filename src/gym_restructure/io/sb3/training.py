@@ -51,7 +51,7 @@ class VecTimeFeature(VecEnvWrapper):
         return self.time_feature.append(observations, self._steps), rewards, dones, infos
 
 
-def wrap_env(agent: "SB3Agent", env: Any, n_envs: int | None, update_statistics: bool) -> VecEnv:
+def wrap_env(agent: SB3Agent, env: Any, n_envs: int | None, update_statistics: bool) -> VecEnv:
     wrapped = _vectorised(env, n_envs, agent.n_envs)
     if steps_of(wrapped) and agent.preprocessing:
         raise ValueError("The env is normalised or stacked already: pass the raw env.")
@@ -116,7 +116,7 @@ def _normalised(env: VecEnv, statistics: Statistics, training: bool) -> VecNorma
     return normaliser
 
 
-def to_model(agent: "SB3Agent", env: VecEnv, changes: Mapping[str, Any]) -> Any:
+def to_model(agent: SB3Agent, env: VecEnv, changes: Mapping[str, Any]) -> Any:
     algorithm = agent.algorithm_class
     policy_class, policy_arguments = agent.policy_arguments()
     if unread := [name for name in agent.settings["unread"] if name not in changes]:

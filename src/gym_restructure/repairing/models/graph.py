@@ -18,7 +18,7 @@ from gym_restructure.repairing.blame import blame
 class Ending:
     """One way for an episode to terminate. `value` is 1 if that has ever been a success."""
 
-    node: "Node"
+    node: Node
     value: float = 0.0
 
 
@@ -28,7 +28,7 @@ class Edge:
 
     count: int = 0
     total_reward: float = 0.0
-    outcomes: "Counter[Node | Ending]" = field(default_factory=Counter)
+    outcomes: Counter[Node | Ending] = field(default_factory=Counter)
 
 
 @dataclass(eq=False)

@@ -132,7 +132,7 @@ class Simulation:
         """An simulated episode has no `info`. Does the user's test of success do without it?"""
         try:
             return self.log.is_good(replace(trial.episode, info={}, infos=[], masks=[])) == trial.is_good
-        except (LookupError, TypeError, ValueError):
+        except LookupError, TypeError, ValueError:
             return False
 
     def _reached_goal(self, trial: Trial) -> bool:

@@ -33,7 +33,8 @@ def anticipate(log: Log) -> Proposer:
         yield from idle_until_steps(log, constants.REFIT_GROWTH * log.steps)
     # A rhythm can pass for a delay, so what costs less than one whole episode goes first.
     yield Quote(log.usual_length / constants.PRICE_WITH_A_CLUE, constants.PRICE_WITH_A_CLUE)
-    learner = PredictorLearner(delay, *_pairs(log, delay), log.fresh_seed())
+    inputs, targets = _pairs(log, delay)
+    learner = PredictorLearner(delay, inputs, targets, log.fresh_seed())
 
     def refitted(samples: int) -> Predictor:
         inputs, targets = _pairs(log, delay)
@@ -61,9 +62,11 @@ def _warm_up(log: Log, refitted: Callable[[int], Predictor]) -> Task[float | Non
     if not (heats := Heats(log, NO_FIX, own)).is_short:
         return None
     gains, heat = list[float](), constants.WARM_UP_HEAT
-    while not gains or len(gains) - np.argmax(gains) <= constants.WARM_UP_PATIENCE:
+    for _ in range(constants.MOST_WARM_UPS):
         gain, _ = yield from heats.gain(refitted(constants.REAL_PREDICTOR_SAMPLES // 2), heat)
         gains.append(gain)
+        if len(gains) - np.argmax(gains) > constants.WARM_UP_PATIENCE:
+            break
     return heats.promise(gains[-1], heat) if gains[-1] >= heats.least_gain(heat) else None
 
 

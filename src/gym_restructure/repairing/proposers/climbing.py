@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Generic, TypeVar
 
 import numpy as np
 
@@ -11,11 +10,9 @@ from gym_restructure.repairing import constants
 from gym_restructure.repairing.log import Log, Trial
 from gym_restructure.repairing.protocol import Proposal, Proposer
 
-Form = TypeVar("Form")
-
 
 @dataclass
-class Variant(Generic[Form]):
+class Variant[Form]:
     """A fix, the `form` in which it is varied, and the episodes played with it."""
 
     form: Form
@@ -28,7 +25,7 @@ class Variant(Generic[Form]):
         return [trial for trial in self.trials if not trial.is_good] or self.trials
 
 
-def climb(log: Log, unchanged: Form, vary: Callable[[Variant[Form]], Variant[Form]]) -> Proposer:
+def climb[Form](log: Log, unchanged: Form, vary: Callable[[Variant[Form]], Variant[Form]]) -> Proposer:
     """Yield a variation of the fix with the best record, or now and then that fix again."""
     variants = [Variant(unchanged, NO_FIX, log.judged_with(NO_FIX))]
     while True:
@@ -40,7 +37,7 @@ def climb(log: Log, unchanged: Form, vary: Callable[[Variant[Form]], Variant[For
         variants = [each for each in variants if each.trials]  # The user may have cut or refused it.
 
 
-def _leader(variants: list[Variant[Form]]) -> Variant[Form]:
+def _leader[Form](variants: list[Variant[Form]]) -> Variant[Form]:
     returns = [[trial.episode.total_reward for trial in variant.trials] for variant in variants]
     weight = constants.RETURN_WEIGHT / (np.concatenate(returns).std() + 1e-9)
     scores = [

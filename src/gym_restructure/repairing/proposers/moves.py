@@ -36,7 +36,7 @@ class Corrections:
         return chain(self.observation, self.action, self.reordering)
 
     @classmethod
-    def of(cls, fix: Fix) -> "Corrections | None":
+    def of(cls, fix: Fix) -> Corrections | None:
         """Return None if `fix` holds anything else."""
         found = cls()
         for part in fix.parts:

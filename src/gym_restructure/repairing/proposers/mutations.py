@@ -79,7 +79,7 @@ class Mutator:
                 rule = self._for_old_action(rule, row)
         low, high = np.quantile(group, [0.1, 0.9], axis=0)
         width, sides = rng.choice([0.1, 0.3, 1.0]), rng.choice([0.6, 1.0])
-        for column in self._pick(rng.choice([1, 2, 2, 3]), self._ordered):
+        for column in self._pick(int(rng.choice([1, 2, 2, 3])), self._ordered):
             below, above = np.where(
                 rng.random(2) < sides, self._scale[column] * rng.exponential(width, 2), np.inf
             )
@@ -108,7 +108,7 @@ class Mutator:
     def _reshaped(self, rule: ThresholdRule, suspect: Floats) -> ThresholdRule:
         rng = self._rng
         bounded = np.flatnonzero(np.isfinite(rule.low) | np.isfinite(rule.high))
-        column = (
+        column = int(
             rng.choice(bounded) if len(bounded) and rng.random() < 0.75 else self._pick(1, len(rule.low))[0]
         )
         if column >= self._ordered:

@@ -6,7 +6,7 @@ import threading
 import uuid
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, ExitStack
-from typing import Any, TypeVar
+from typing import Any
 
 import cloudpickle
 import gymnasium as gym
@@ -19,8 +19,6 @@ from gym_restructure.fixes import Fix, FixedPolicy, chain
 from gym_restructure.repairing import constants
 from gym_restructure.repairing.log import Log
 from gym_restructure.repairing.models.gradient import NoisyResidual, Rollout
-
-Result = TypeVar("Result")
 
 
 class _Stage:
@@ -146,7 +144,7 @@ class TwinTrials:
         self._last_steps, self._last_length = sum(lengths), sum(lengths) / len(lengths)
         self.log.free_steps += self._last_steps
 
-    def _run(self, task: Callable[..., list[Result]], batches: Sequence[Any]) -> list[Result]:
+    def _run[Result](self, task: Callable[..., list[Result]], batches: Sequence[Any]) -> list[Result]:
         """Join what `task` gives for each batch. The number of workers does not change that."""
         log, results = self.log, None
         # Workers take a second or two to start, and each batch has to be sent to them.
