@@ -132,3 +132,11 @@ def test_rules_act_alike_in_the_model_and_in_the_policy(policy, continuous, seed
     )
     in_the_model = RuleBatch(columns, [rules]).actions(np.zeros(len(rows), int), rows)
     assert in_the_model == pytest.approx(log.actions.rows(actions), abs=1e-5)
+
+
+def test_a_rule_whose_bounds_have_crossed_is_left_out():
+    columns = Columns(log_of(zigzag, Plane(pit=True, continuous=False), 2, zigzag, 0))
+    sound, crossed = (columns.everywhere(columns.constant(action)) for action in (0, 1))
+    sound.low[0], crossed.low[1], crossed.high[1] = 0.2, 0.48, -0.37
+    assert columns.fix((crossed, sound)) == columns.fix((sound,)) != columns.fix((crossed,))
+    assert not columns.fix((crossed,))

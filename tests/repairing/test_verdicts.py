@@ -18,6 +18,7 @@ from gym_restructure.repairing.candidates import Candidate
 from gym_restructure.repairing.gains import evidence_of_gain
 from gym_restructure.repairing.log import Log, Trial
 from gym_restructure.repairing.protocol import Proposal
+from gym_restructure.repairing.summary import _chosen
 from gym_restructure.repairing.verifier import Verifier
 
 
@@ -99,6 +100,18 @@ def test_a_few_unlucky_episodes_do_not_outweigh_a_trusted_twin(is_trusted):
     play(verifier.old, *[100, -60, 80] * 4)
     play(candidate, *[60, -140, -40] * 4)
     assert verifier.leader is verifier.old
+
+
+@pytest.mark.parametrize("changed_steps", [0, 1])
+def test_a_lucky_fix_that_never_acted_is_not_handed_over(changed_steps):
+    verifier = Verifier(Log(centring, Describer.for_env(Cart()), Objective(), 1, 0, 100))
+    candidate = verifier.enter(Proposal(Predictor(1, ((np.zeros((3, 2)), np.zeros(2)),))), "a search")
+    for earned in [100, -60, 80] * 4:
+        for who, luck in (verifier.old, 0), (candidate, 50):
+            episode = gr.Episode([0, 0], [0], [earned + luck], terminated=True)
+            verifier.add(who, Trial(episode, who.fix, [], changed_steps * bool(who.fix)))
+    assert verifier.leader is candidate
+    assert _chosen(verifier) is (candidate if changed_steps else verifier.old)
 
 
 @pytest.mark.parametrize(

@@ -100,6 +100,8 @@ def _chosen(verifier: Verifier) -> Candidate:
         return old
     is_measured = min(old.episodes, leader.episodes) >= constants.LEAST_EPISODES and not leader.is_backed
     has_no_sign = chance_of_no_gain(leader, old, verifier.objective.is_success) > constants.NO_SIGN_OF_GAIN
+    # One that never acted owes its lead to luck alone.
+    has_no_sign |= not any(trial.changed_steps for trial in leader.trials)
     return old if is_measured and has_no_sign else leader
 
 

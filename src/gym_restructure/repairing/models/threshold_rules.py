@@ -96,6 +96,8 @@ class Columns:
         return tuple(rules)
 
     def fix(self, rules: RuleList) -> Fix:
+        """Leaves out any rule whose bounds have crossed, since it can never hold."""
+        rules = tuple(rule for rule in rules if (rule.low < rule.high).all())
         correction = self._as_correction(rules[0]) if rules and self.actions.is_continuous else None
         return chain(Rules(tuple(map(self._clause, rules))) if correction is None else correction)
 
