@@ -6,6 +6,7 @@ Needs `minigrid` and `highway-env`, and with --trained, Stable-Baselines3.
 import argparse
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -60,9 +61,9 @@ def follow_the_wall(view: np.ndarray) -> int:
     return TURN_LEFT if has_gap else TURN_RIGHT if is_wall[3, 5] else FORWARD
 
 
-def highway(is_changed: bool) -> gym.Env:
-    """The traffic gets half as dense again."""
-    return gym.make("highway_env:highway-fast-v0", config={"vehicles_density": 1.5 if is_changed else 1})
+def highway(is_changed: bool, density: float = 1.5) -> gym.Env:
+    """The traffic gets denser."""
+    return gym.make("highway_env:highway-fast-v0", config={"vehicles_density": density if is_changed else 1})
 
 
 def overtake(vehicles: np.ndarray) -> int:
@@ -129,15 +130,20 @@ def main() -> None:
     parser.add_argument(
         "--trained", type=Path, help="Repair SB3 agents, which are trained once into this folder."
     )
+    parser.add_argument("--free-budget", type=int, help="The twin's steps.")
+    parser.add_argument("--density", type=float, default=1.5, help="Of the changed traffic.")
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
     for name in arguments.jobs:
         job = JOBS[name]
+        if name == "highway":
+            job = job._replace(make_env=partial(highway, density=arguments.density))
         if arguments.trained:
             job = job._replace(policy=trained(name, arguments.trained))
         before, broken = outcomes(job, job.policy, is_changed=False), outcomes(job, job.policy)
         print(f"{name}: {before.mean():.0%} before, {broken.mean():.0%} broken", flush=True)
-        options = job.options | {"env_before": job.make_env(False) if arguments.twin else None}
+        twin = {"env_before": job.make_env(False), "free_budget": arguments.free_budget}
+        options = job.options | (twin if arguments.twin else {})
         began = time.process_time()
         result = gr.repair(job.policy, job.make_env(True), job.budget, seed=arguments.seed, jobs=1, **options)
         seconds, repaired = time.process_time() - began, outcomes(job, result.policy)
