@@ -77,11 +77,18 @@ class Actions:
 
     def from_rows(self, rows: NDArray[Any]) -> NDArray[Any]:
         """Undo `rows`. Continuous actions are clipped to the space."""
+        if not self.is_continuous:
+            return self._stacked[rows[:, 0].astype(int)]
+        low, high, shape, dtype = self._box
+        clipped = np.minimum(np.maximum(rows, low), high).astype(dtype)
+        return clipped if len(shape) == 1 else clipped.reshape(len(rows), *shape)
+
+    @cached_property
+    def _box(self) -> tuple[NDArray[np.float64], NDArray[np.float64], tuple[int, ...], Any]:
+        """NumPy is quicker where types and shapes match, so the bounds are rows too."""
         space = self.space
-        if isinstance(space, spaces.Box):
-            shaped = rows.reshape(len(rows), *space.shape)
-            return np.minimum(np.maximum(shaped, space.low), space.high).astype(space.dtype)
-        return self._stacked[rows[:, 0].astype(int)]
+        assert isinstance(space, spaces.Box)
+        return self.rows([space.low]), self.rows([space.high]), space.shape, space.dtype
 
     def coded(self, rows: NDArray[np.float64]) -> NDArray[np.float64]:
         """Turn `rows` into a regression's inputs: from -1 to 1 within the bounds, or one-hot."""

@@ -1,6 +1,7 @@
 """One interface to every form of policy: SB3's `predict` (recurrent and maskable too) or a plain callable."""
 
 import inspect
+import math
 import reprlib
 import textwrap
 from collections.abc import Callable, Sequence
@@ -20,6 +21,7 @@ Mask = NDArray[np.bool_]
 
 _SB3 = ("stable_baselines3.", "sb3_contrib.")
 _STOCK = (*_SB3, "gym_restructure.tabular.", "gym_restructure.agents.", "gym_restructure.core.trained")
+_FEW_NUMBERS = 32
 _ARRAY_SPACES = (spaces.Box, spaces.MultiDiscrete, spaces.MultiBinary)
 
 
@@ -137,8 +139,8 @@ class Actor:
             )
         names = inspect.signature(policy.predict).parameters if self.has_predict else {}
         takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in names.values())
-        self._keywords = [
-            name for name in ("state", "episode_start", "deterministic") if takes_any or name in names
+        self._unknown_keywords = [
+            name for name in ("state", "episode_start", "deterministic") if not (takes_any or name in names)
         ]
         self.takes_masks = "action_masks" in names and getattr(policy, "takes_masks", True)
         self._predictor = on_raw_observations(policy)
@@ -245,14 +247,15 @@ class Actor:
         return self._checked_batch(actions, count), states
 
     def _predict(self, observation: Any, mask: Any, state: Any, starts: NDArray[np.bool_]) -> tuple[Any, Any]:
-        known = {"state": state, "episode_start": starts, "deterministic": self.deterministic}
-        arguments = {name: known[name] for name in self._keywords}
+        arguments = {"state": state, "episode_start": starts, "deterministic": self.deterministic}
+        for name in self._unknown_keywords:
+            del arguments[name]
         if self.takes_masks and mask is not None:
             arguments["action_masks"] = mask
         if self._normalizes and (statistics := self.policy.get_vec_normalize_env()) is not None:
             observation = statistics.normalize_obs(observation)
         answer = self._predictor.predict(observation, **arguments)
-        if not isinstance(answer, tuple | list) or len(answer) != 2:
+        if not isinstance(answer, (tuple, list)) or len(answer) != 2:
             raise ValueError(
                 f"The predict method of the policy {policy_name(self.policy)} gave {_brief(answer)}: "
                 "expected a pair (action, state), as SB3's gives."
@@ -272,8 +275,12 @@ class Actor:
                 raise self._misfit(action) from None
         if isinstance(space, _ARRAY_SPACES):
             try:
-                array = np.asarray(action).reshape(space.shape)
-                if np.isfinite(array).all():
+                array = np.asarray(action)
+                if array.shape != (shape := space.shape):
+                    array = array.reshape(shape)
+                # For the few numbers of most actions, a loop is far quicker than NumPy's reduction.
+                is_few = array.size <= _FEW_NUMBERS and array.dtype.kind == "f"
+                if all(map(math.isfinite, array.ravel().tolist())) if is_few else np.isfinite(array).all():
                     return array.astype(space.dtype)
             except RuntimeError, TypeError, ValueError:
                 pass

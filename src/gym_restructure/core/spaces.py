@@ -80,6 +80,8 @@ class Components:
 
     def __init__(self, space: Space[Any]) -> None:
         self._leaves = list(numeric_leaves(space))
+        is_vector = isinstance(space, spaces.Box) and len(space.shape) == 1 and space.dtype.kind == "f"
+        self._vector_type = space.dtype if is_vector else None
         self.names: list[str] = []
         self.is_integer: list[bool] = []
         self.in_box: list[bool] = []
@@ -108,6 +110,8 @@ class Components:
 
     def replaced(self, values: Any, rows: NDArray[np.float64]) -> Any:
         """Undo `rows`: return copies of `values` that hold these numbers. Bounds are not enforced."""
+        if self._vector_type is not None:
+            return rows.astype(self._vector_type)
         start = 0
         for path, leaf in self._leaves:
             shape = leaf.shape or ()

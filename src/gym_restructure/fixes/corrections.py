@@ -85,32 +85,34 @@ class Correction(Fix):
         own = (each.value for each in self.adjustments if each[:2] == (kind, place))
         return next(own, NEUTRAL.get(kind, place))
 
-    @cached_property
-    def _vectors(self) -> dict[int, dict[str, NDArray[Any]]]:
-        return {}
-
     def vectors(self, width: int) -> dict[str, NDArray[Any]]:
         """For each kind that is used, its value at each of `width` components."""
-        if width not in self._vectors:
-            vectors: dict[str, NDArray[Any]] = {}
-            for kind, place, value in self.adjustments:
-                neutral = np.arange(width) if kind == "source" else np.full(width, NEUTRAL[kind])
-                vectors.setdefault(kind, neutral)[place] = value
-            self._vectors[width] = {kind: vectors[kind] for kind in FORMULAS if kind in vectors}
-        return self._vectors[width]
+        vectors: dict[str, NDArray[Any]] = {}
+        for kind, place, value in self.adjustments:
+            neutral = np.arange(width) if kind == "source" else np.full(width, NEUTRAL[kind])
+            vectors.setdefault(kind, neutral)[place] = value
+        return {kind: vectors[kind] for kind in FORMULAS if kind in vectors}
+
+    @cached_property
+    def _stages(self) -> dict[int, list[tuple[Callable[..., Any], NDArray[Any], int | None]]]:
+        return {}
 
     def _correct(self, rows: Floats, memories: Memories) -> tuple[Floats, Memories]:
         width = rows.shape[1]
+        if (stages := self._stages.get(width)) is None:
+            # NumPy is three times as quick where shapes match, as a row's does that of a single step.
+            stages = self._stages[width] = [
+                (FORMULAS[kind], values if kind == "source" else values[None], EXTRA_MEMORY.get(kind))
+                for kind, values in self.vectors(width).items()
+            ]
         kept: list[Floats] = []
-        for kind, values in self.vectors(width).items():
-            if kind in EXTRA_MEMORY:
-                own = recalled(
-                    [memory and memory[len(kept)] for memory in memories], width + EXTRA_MEMORY[kind]
-                )
-                rows, own = FORMULAS[kind](rows, own, values)
-                kept.append(own)
+        for formula, values, extra in stages:
+            if extra is None:
+                rows = formula(rows, values)
             else:
-                rows = FORMULAS[kind](rows, values)
+                own = recalled([memory and memory[len(kept)] for memory in memories], width + extra)
+                rows, own = formula(rows, own, values)
+                kept.append(own)
         return rows, [tuple([own[row] for own in kept]) for row in range(len(rows))] if kept else memories
 
     @abstractmethod

@@ -27,6 +27,9 @@ class FixedPolicy:
         self._stacks_actions = self.action_space.shape is not None
         self._guard = Guard(limits, old_policy, fix, describer) if limits else None
         self._own_state: tuple[Any, ...] | None = None
+        self._is_discrete = isinstance(self.action_space, spaces.Discrete)
+        self._plain_shape: tuple[int, ...] | None = None
+        """That of one observation, once a call has shown that there is no state or limit to look after."""
 
     def predict(
         self,
@@ -46,6 +49,12 @@ class FixedPolicy:
             deterministic: Whether a gate's new policy acts greedily. The old policy always does.
             action_masks: The legal actions.
         """
+        is_plain = type(observation) is np.ndarray and observation.shape == self._plain_shape
+        if is_plain and action_masks is None and (state is None or state is ...) and not self.fix.has_memory:
+            # A control loop's usual call. Keeping track of nothing would take longer than most fixes do.
+            steps = self._steps(observation[None], None, deterministic)
+            action = self.fix.apply(steps, [None], self._ask_stateless)[0][0]
+            return int(action) if self._is_discrete else action, None
         space = self.observation_space
         observations: Any
         if isinstance(space, spaces.Box):
@@ -82,11 +91,17 @@ class FixedPolicy:
         actions, kept, guarded = self.act(steps, memories, guard_states, ask_old)
         has_state = self.fix.has_memory or old.has_reset or old.is_recurrent
         state = tuple(zip(old_states, kept, guarded, strict=True)) if has_state else None
+        if not (has_state or self._guard) and self._stacks_actions and isinstance(space, spaces.Box):
+            # A stranger's `predict` might show a state only later.
+            self._plain_shape = space.shape if old.takes_batches or not old.has_predict else None
         if keeps_state:
             self._own_state = state
         if batched:
             return actions if isinstance(actions, np.ndarray) else self._joined(actions), state
-        return int(actions[0]) if isinstance(self.action_space, spaces.Discrete) else actions[0], state
+        return int(actions[0]) if self._is_discrete else actions[0], state
+
+    def _ask_stateless(self, shown: Any) -> Any:
+        return np.asarray(self._old(shown[0]))[None]
 
     def act(
         self, steps: Steps, memories: Memories, guard_states: Memories, inner: Inner

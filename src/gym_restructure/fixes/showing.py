@@ -24,12 +24,12 @@ def shown(steps: Steps, rows: Floats, true_rows: Floats) -> Any:
 
 
 def observation_bounds(describer: Describer) -> tuple[Floats, Floats] | None:
-    """The least and the most that each component can be, or None if none has a bound."""
+    """A row of the least and one of the most that each component can be, or None if none has a bound."""
     try:
         return _BOUNDS[describer]
     except KeyError:
         space = describer.observation_space
-        low, high = (describer.components.vector(_corner(space, side)) for side in (-1, 1))
+        low, high = (describer.components.rows([_corner(space, side)]) for side in (-1, 1))
         bounds = _BOUNDS[describer] = (low, high) if np.isfinite([low, high]).any() else None
         return bounds
 

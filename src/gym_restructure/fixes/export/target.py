@@ -242,8 +242,9 @@ class Target(ABC):
 
     def _shown(self, observation: Value, numbers: Value) -> Value:
         if (bounds := observation_bounds(self.describer)) is not None:
+            (low,), (high,) = bounds
             numbers = self.call(
-                "numbers", formulas.keep_in_bounds, numbers, self.numbers(observation), *bounds
+                "numbers", formulas.keep_in_bounds, numbers, self.numbers(observation), low, high
             )
         return self.with_numbers(observation, numbers)
 
