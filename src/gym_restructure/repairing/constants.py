@@ -117,6 +117,9 @@ DISCOUNT_STEPS, TRACE_HOLDS, CRITIC_TRACE = (20, 13), 6, 0.95
 """1 / (1 - gamma) is so many steps, and so many holds more. 1 / (1 - lambda) is so many holds."""
 TWIN_PACE, REAL_PACE = (0.003, 0.01), (0.008, 0.3)
 """An update's Kullback-Leibler divergence, over the root of the number of draws; and its damping."""
+CHOICE_REACH, CHOICE_PACE = 2.25, (0.00075, 0.01)
+"""For discrete actions: the unit of a score, in leads of the old choice; and the pace in a twin. A choice
+flips whole, so more noise or longer steps mostly teach a fix to put up with its own mistakes."""
 AVERAGING = 0.3
 CRITIC_UNITS, HIDDEN_UNITS, GRADIENT_STEPS = 384, 256, 4800
 """The last is the fewest steps behind an update."""

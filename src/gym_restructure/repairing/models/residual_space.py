@@ -44,8 +44,10 @@ class ResidualSpace:
         self._used = np.flatnonzero(rows.std(axis=0) > 1e-9)
         self._centre, self._spread = rows.mean(axis=0)[self._used], rows.std(axis=0)[self._used]
         self.inputs = len(self._used)
-        low, high = actions.bounds if actions.is_continuous else (np.full(columns.outputs, -3.5), 3.5)
-        self.reach = (high - low) / 2
+        if actions.is_continuous:
+            self.reach = (actions.bounds[1] - actions.bounds[0]) / 2
+        else:
+            self.reach = np.full(columns.outputs, constants.CHOICE_REACH)
         self.steps_to_change = _correlated_steps([self.standardised(path)[:, :-1] for path in paths])
 
     def standardised(self, rows: Floats) -> Floats:

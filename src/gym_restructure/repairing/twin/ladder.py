@@ -214,7 +214,8 @@ class Ladder:
         log, trials = self._log, self._trials
         # Inputs are scaled by how they vary when things go well, and when they do not.
         episodes = [self._before.trials.episode(NO_FIX) for _ in range(2)] + [trials.episode(base)]
-        learner, gap = ResidualLearner(log, episodes), self._aim - self.predict(base)
+        pace = constants.TWIN_PACE if log.actions.is_continuous else constants.CHOICE_PACE
+        learner, gap = ResidualLearner(log, episodes, pace), self._aim - self.predict(base)
         # A network learns faster, so the linear one is worth only the chance of a fix that can be read.
         while self._learned(base, learner) is not None:
             if self.consider(fix := chain(base, learner.fix())) and self._is_enough(self.score):
