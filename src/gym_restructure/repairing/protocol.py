@@ -45,7 +45,7 @@ class Proposal(NamedTuple):
         predicted: The mean score that a model or short episodes promise. It is never evidence.
         supersedes: It rests on all that the proposer's last fix did and more, so is presumed no worse.
         unfixed: What the same model predicts of the old policy, in case that has not been played yet.
-        spread: The standard deviation of its scores in that model.
+        spread: The standard deviation of its scores in that model, or of the old policy's if larger.
         is_trusted: Whether that model fits the real steps, as a twin may.
     """
 

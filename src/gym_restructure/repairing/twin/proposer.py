@@ -141,7 +141,8 @@ class TwinProposer:
             "best": ladder.best,
             "score": ladder.score,
             "unfixed": ladder.unfixed,
-            "spread": ladder.spread(ladder.best),
+            # For real, its few episodes are held against the old policy's, whose luck counts as much.
+            "spread": max(ladder.spread(ladder.best), ladder.spread(NO_FIX)),
         }
 
     def _veto(self, new_ladder: Callable[[], Ladder]) -> Callable[[Fix], bool]:
