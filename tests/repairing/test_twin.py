@@ -44,6 +44,7 @@ from gym_restructure.repairing.twin import fitter, ladder
 from gym_restructure.repairing.twin.train import train
 from gym_restructure.repairing.twin.trials import TwinTrials
 from gym_restructure.repairing.twin.undo import undo_actuators, undo_sensors
+from gym_restructure.repairing.verifier import Verifier
 from gym_restructure.tabular import QRule, TabularAgent
 
 BOX = gym.spaces.Box(-1e3, 1e3, (3,), np.float64)
@@ -179,6 +180,20 @@ def test_slow_fits_that_explain_nothing_are_given_up(monkeypatch):
 def test_a_climb_leaves_the_time_that_the_real_steps_need(step_seconds, kept):
     log = SimpleNamespace(seconds_left=100, budget=1100, steps=100, real_step_seconds=step_seconds)
     assert ladder._seconds_for_trying(log) == pytest.approx(kept)
+
+
+def test_the_twin_tells_of_the_old_policys_luck_where_that_is_the_greater(monkeypatch):
+    spreads, enter = [], Verifier.enter
+
+    def note(self, proposal, proposer):
+        spreads.append(proposal.spread)
+        return enter(self, proposal, proposer)
+
+    monkeypatch.setattr(Verifier, "enter", note)
+    monkeypatch.setattr(ladder.Ladder, "spread", lambda self, fix: 0.5 if fix else 3.0)
+    env = TransformAction(Cart(), lambda action: -action, None)
+    gr.repair(centring, env, budget=40, env_before=Cart(), seed=0)
+    assert spreads == [3.0]
 
 
 def learned_residual(policy, make_env, updates, units=0):
