@@ -1,9 +1,12 @@
 """The repaired policy: SB3's interface, rules by hand, and its file."""
 
+import copy
 from pathlib import Path
 
 import numpy as np
 import pytest
+from any_fix import assert_same, cases, examples
+from hypothesis import given
 from repair_worlds import Cart, Plane, blocks, outcomes, stacker, zigzag
 from stable_baselines3 import PPO
 from stable_baselines3.common.env_util import make_vec_env
@@ -11,7 +14,7 @@ from stable_baselines3.common.evaluation import evaluate_policy
 
 import gym_restructure as gr
 from gym_restructure.core.situations import Describer
-from gym_restructure.fixes import FixedPolicy, Predictor
+from gym_restructure.fixes import NO_FIX, FixedPolicy, Predictor
 
 SAVED = Path(__file__).parents[1] / "data" / "patched-policy-v1.zip"
 
@@ -32,6 +35,30 @@ def test_a_fix_keeps_its_memory_in_a_loop_that_drops_the_state():
     assert policy.predict(observation)[0][0] == 4
     assert policy.predict(observation, episode_start=True)[0][0] == 1
     assert policy.predict(np.stack([observation] * 2))[0].tolist() == [[1], [1]]
+
+
+@examples(60)
+@given(cases())
+def test_a_loop_that_gives_no_episode_start_takes_the_same_actions(case):
+    expected, state, actions = case.play(copy.deepcopy(case.policy)), None, []
+    for observation, mask in zip(case.observations, case.masks, strict=True):
+        action, state = case.policy.predict(observation, state, action_masks=mask)
+        actions.append(action)
+    assert_same(actions, expected)
+
+
+def test_a_state_that_the_old_policy_shows_only_later_is_handed_on():
+    class Counter:
+        counts = False
+
+        def predict(self, observation, state=None):
+            return np.array([state or 0.0]), (state or 0) + 1 if self.counts else None
+
+    policy = FixedPolicy(old := Counter(), NO_FIX, Describer.for_env(Cart()))
+    assert [policy.predict(np.zeros(2), None)[1] for _ in range(2)] == [None, None]
+    old.counts = True
+    _, state = policy.predict(np.zeros(2), None)
+    assert policy.predict(np.zeros(2), state)[0] == 1
 
 
 def test_it_loads_against_the_right_old_policy_only(tmp_path):

@@ -104,6 +104,16 @@ class Actions:
     def from_vector(self, vector: NDArray[Any]) -> Any:
         return self.from_rows(vector[None])[0] if self.is_continuous else self.choices[int(vector[0])]
 
+    def from_numbers(self, numbers: list[float]) -> NDArray[Any]:
+        """A continuous `from_vector` for a few finite numbers, which Python clips sooner than NumPy does."""
+        _, _, shape, dtype = self._box
+        pairs = zip(numbers, self._ranges, strict=True)
+        return np.array([min(max(number, low), high) for number, (low, high) in pairs], dtype).reshape(shape)
+
+    @cached_property
+    def _ranges(self) -> list[list[float]]:
+        return np.concatenate(self._box[:2]).T.tolist()
+
     @cached_property
     def bounds(self) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
         """The range in which to try a Box's components. Where it is open, ±1 is the convention."""

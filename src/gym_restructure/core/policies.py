@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from gym_restructure.core.isolation import isolated_copy
 from gym_restructure.core.spaces import check_discrete_action, copied, unbatch
-from gym_restructure.core.trained import LiveModel
+from gym_restructure.core.trained import LiveModel, TrainedPolicy
 
 Mask = NDArray[np.bool_]
 
@@ -146,6 +146,8 @@ class Actor:
         self._predictor = on_raw_observations(policy)
         self._normalizes = self._predictor is policy and _is_sb3_model(policy)
         self._is_known = _home(policy).startswith((*_SB3, "gym_restructure."))
+        self._is_network = self._is_known and isinstance(self._predictor, TrainedPolicy)
+        self._vector_shape = action_space.shape if _is_short_vector(action_space) else None
         self.takes_batches = self._is_known and hasattr(policy, "observation_space")
         """Whether `act_batch` makes one call. A stranger's `predict` might misread a batch and not say so."""
         self.has_reset = _can_reset(policy)
@@ -213,6 +215,10 @@ class Actor:
 
     def act_from(self, state: Any, observation: Any, mask: Mask | None = None) -> tuple[Any, Any]:
         """Act on an `observation` and its `mask` in the episode of `state`. Also return the next state."""
+        if self._is_network:  # Its `predict` is ours, so the call needs no adapting.
+            action, state = self._predictor.predict(observation, state, None, self.deterministic, mask)
+            self.is_recurrent |= state is not None
+            return self._checked(action), state
         if isinstance(state, Actor):
             return state(observation, mask), state
         own, self.state = self.state, state
@@ -264,6 +270,10 @@ class Actor:
         return answer[0], answer[1]
 
     def _checked(self, action: Any) -> Any:
+        is_vector = type(action) is np.ndarray and action.shape == self._vector_shape
+        # For the few numbers of most actions, a loop is far quicker than NumPy's reduction.
+        if is_vector and action.dtype.kind == "f" and math.isfinite(sum(action.tolist())):
+            return action.astype(self.action_space.dtype)
         space = self.action_space
         if hasattr(action, "detach"):  # A torch tensor.
             action = action.detach().cpu().numpy()
@@ -275,12 +285,8 @@ class Actor:
                 raise self._misfit(action) from None
         if isinstance(space, _ARRAY_SPACES):
             try:
-                array = np.asarray(action)
-                if array.shape != (shape := space.shape):
-                    array = array.reshape(shape)
-                # For the few numbers of most actions, a loop is far quicker than NumPy's reduction.
-                is_few = array.size <= _FEW_NUMBERS and array.dtype.kind == "f"
-                if all(map(math.isfinite, array.ravel().tolist())) if is_few else np.isfinite(array).all():
+                array = np.asarray(action).reshape(space.shape)
+                if np.isfinite(array).all():
                     return array.astype(space.dtype)
             except RuntimeError, TypeError, ValueError:
                 pass
@@ -306,6 +312,10 @@ class Actor:
             f"Invalid action {_brief(action)} from the policy {policy_name(self.policy)}: "
             f"it does not fit {_in_short(self.action_space)}."
         )
+
+
+def _is_short_vector(space: Space[Any]) -> bool:
+    return isinstance(space, spaces.Box) and len(space.shape) == 1 and space.shape[0] <= _FEW_NUMBERS
 
 
 def _brief(value: Any) -> str:

@@ -49,6 +49,8 @@ class Steps(NamedTuple):
 
 def recalled(memories: Memories, width: int) -> NDArray[np.float64]:
     """Stack memories that are vectors, with zeros for the episodes that begin."""
+    if len(memories) == 1 and memories[0] is not None:
+        return np.asarray(memories[0])[None]
     return np.array([np.zeros(width) if memory is None else memory for memory in memories])
 
 

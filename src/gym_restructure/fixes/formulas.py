@@ -22,8 +22,9 @@ def pick(x: Array, places: Array) -> Array:
 
 def lead(x: Array, memory: Array, strength: Array) -> tuple[Array, Array]:
     """Add `strength` times the change since the last step. The memory is the last `x`, and then a 1."""
-    change = (x - memory[..., :-1]) * memory[..., -1:]
-    return x + strength * change, np.concatenate([x, memory[..., -1:] * 0 + 1], axis=-1)
+    has_begun = memory[..., -1:]
+    change = (x - memory[..., :-1]) * has_begun
+    return x + strength * change, np.concatenate([x, has_begun * 0 + 1], axis=-1)
 
 
 def away_from_zero(x: Array, distance: Array) -> Array:

@@ -28,8 +28,10 @@ class FixedPolicy:
         self._guard = Guard(limits, old_policy, fix, describer) if limits else None
         self._own_state: tuple[Any, ...] | None = None
         self._is_discrete = isinstance(self.action_space, spaces.Discrete)
-        self._plain_shape: tuple[int, ...] | None = None
-        """That of one observation, once a call has shown that there is no state or limit to look after."""
+        is_plain = self._stacks_actions and not (self._guard or self._old.has_reset)
+        space = self.observation_space
+        self._plain_shape = space.shape if is_plain and isinstance(space, spaces.Box) else None
+        """That of one observation, if there is no limit or controller to look after."""
 
     def predict(
         self,
@@ -49,12 +51,17 @@ class FixedPolicy:
             deterministic: Whether a gate's new policy acts greedily. The old policy always does.
             action_masks: The legal actions.
         """
+        keeps_state = state is ... and self.fix.has_memory
+        if state is ...:
+            # SB3's usual loop drops the state, and the fix would forget everything at each step.
+            state = self._own_state
         is_plain = type(observation) is np.ndarray and observation.shape == self._plain_shape
-        if is_plain and action_masks is None and (state is None or state is ...) and not self.fix.has_memory:
-            # A control loop's usual call. Keeping track of nothing would take longer than most fixes do.
-            steps = self._steps(observation[None], None, deterministic)
-            action = self.fix.apply(steps, [None], self._ask_stateless)[0][0]
-            return int(action) if self._is_discrete else action, None
+        goes_on = state is None or (episode_start is None and len(state) == 1)
+        if is_plain and goes_on and action_masks is None:
+            action, state = self._predict_one(observation, state, deterministic)
+            if keeps_state:
+                self._own_state = state
+            return action, state
         space = self.observation_space
         observations: Any
         if isinstance(space, spaces.Box):
@@ -66,10 +73,8 @@ class FixedPolicy:
             observations = unbatch(space, observation) if batched else [observation]
         count, old = len(observations), self._old
         masks = None if action_masks is None else self._masks(action_masks, count)
-        # SB3's usual loop drops the state, and the fix would forget everything at each step.
-        keeps_state = state is ... and self.fix.has_memory
-        if state is ...:
-            state = self._own_state if len(self._own_state or ()) == count else None
+        if keeps_state and len(state or ()) != count:
+            state = None
         old_states, memories, guard_states = self._resumed(state, episode_start, count)
         if old.has_reset and count == 1:
             # A lone episode is played by the controller itself, whether or not its `state` is handed back.
@@ -91,17 +96,26 @@ class FixedPolicy:
         actions, kept, guarded = self.act(steps, memories, guard_states, ask_old)
         has_state = self.fix.has_memory or old.has_reset or old.is_recurrent
         state = tuple(zip(old_states, kept, guarded, strict=True)) if has_state else None
-        if not (has_state or self._guard) and self._stacks_actions and isinstance(space, spaces.Box):
-            # A stranger's `predict` might show a state only later.
-            self._plain_shape = space.shape if old.takes_batches or not old.has_predict else None
         if keeps_state:
             self._own_state = state
         if batched:
             return actions if isinstance(actions, np.ndarray) else self._joined(actions), state
         return int(actions[0]) if self._is_discrete else actions[0], state
 
-    def _ask_stateless(self, shown: Any) -> Any:
-        return np.asarray(self._old(shown[0]))[None]
+    def _predict_one(self, observation: Any, state: Any, deterministic: bool) -> tuple[Any, Any]:
+        """A control loop's usual call. Keeping track of a batch would take longer than most fixes do."""
+        old_state, memory, _ = (state and state[0]) or (None, None, None)
+
+        def ask_old(shown: Any) -> Any:
+            nonlocal old_state
+            action, old_state = self._old.act_from(old_state, shown[0])
+            return np.asarray(action)[None]
+
+        steps = self._steps(observation[None], None, deterministic)
+        actions, memories = self.fix.apply(steps, [memory], ask_old)
+        has_state = self.fix.has_memory or self._old.is_recurrent
+        action = int(actions[0]) if self._is_discrete else actions[0]
+        return action, ((old_state, memories[0], None),) if has_state else None
 
     def act(
         self, steps: Steps, memories: Memories, guard_states: Memories, inner: Inner

@@ -153,6 +153,9 @@ class PreparedRules:
             if callable(self.describer.features):
                 self._rules.check(self.describer)
         observations, numeric = steps.observations, self.numeric
+        if numeric and len(observations) == 1 and type(old_actions) is np.ndarray:
+            action = self._on_numbers(observations[0], old := old_actions[0], steps.mask(0))
+            return old_actions if action is old else np.asarray(action)[None]
         columns = (
             numeric[0].batch_columns(observations, old_actions) if numeric and steps.masks is None else None
         )
@@ -192,7 +195,7 @@ class PreparedRules:
             if actions.is_continuous:
                 if not math.isfinite(sum(numbers)):
                     return self.prove(observation, old_action, mask)  # It says what is too large.
-                return actions.from_vector(np.array(numbers, dtype=float))
+                return actions.from_numbers(numbers)
             if actions.allows(choice := actions.choices[numbers[0]], mask):
                 return choice
         return old_action
