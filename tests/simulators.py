@@ -168,3 +168,35 @@ def diagnosed(real, simulator, steps=200, noise=0.0, policy=None, seed=0, **more
 
 def named(diagnosis):
     return {change.name: change.after for change in diagnosis.changes}
+
+
+class Remembering(gym.Wrapper):
+    """A puck whose motors get `act(what they last got, action, time)`."""
+
+    def __init__(self, act):
+        super().__init__(Puck())
+        self.act = act
+
+    def reset(self, **arguments):
+        self.last, self.time = np.zeros(2), 0
+        return self.env.reset(**arguments)
+
+    def step(self, action):
+        self.last, self.time = self.act(self.last, action, self.time), self.time + 1
+        return self.env.step(self.last)
+
+
+class Smoothed(gym.ObservationWrapper):
+    """A puck whose sensors each keep a share of their last reading."""
+
+    def __init__(self, shares):
+        super().__init__(Puck())
+        self.shares = np.array(shares)
+
+    def reset(self, **arguments):
+        self.last = None
+        return super().reset(**arguments)
+
+    def observation(self, obs):
+        self.last = obs if self.last is None else self.shares * self.last + (1 - self.shares) * obs
+        return self.last

@@ -6,7 +6,19 @@ import pytest
 import simulators
 from gymnasium.wrappers import DelayObservation, TimeLimit, TransformAction, TransformObservation
 from pytest import approx
-from simulators import Puck, Rover, Stock, Tampered, Wheels, at_random, diagnosed, episodes_of, named
+from simulators import (
+    Puck,
+    Remembering,
+    Rover,
+    Smoothed,
+    Stock,
+    Tampered,
+    Wheels,
+    at_random,
+    diagnosed,
+    episodes_of,
+    named,
+)
 
 import gym_restructure as gr
 from gym_restructure.experiments.benchmark import changes
@@ -32,6 +44,13 @@ AROUND = [
     (lambda: changes.bias_sensor(Puck(), 2, 0.3), "observation_bias[2]", 0.3),
     (lambda: sensing(lambda o: o * [1, 1, 1, 2]), "observation_scale[3]", 2),
     (lambda: sensing(lambda o: o[[2, 1, 0, 3]]), "observation_order[0,2]", (2, 0)),
+    (lambda: acting(lambda a: (a + np.array([0, 0.4 * a[0]])).clip(-1, 1)), "action_crosstalk[1,0]", 0.4),
+    (lambda: acting(lambda a: (a - 0.5 * a[::-1]).clip(-1, 1)), "action_coupling[0,1]", -0.5),
+    (lambda: Remembering(lambda last, a, t: np.clip(last, a - 0.2, a + 0.2)), "action_backlash", 0.2),
+    (lambda: Remembering(lambda last, a, t: last if t % 3 else a), "action_hold", 3),
+    (lambda: Smoothed([0.8] * 4), "observation_lag", 0.8),
+    (lambda: Smoothed([0, 0, 0, 0.6]), "observation_lag[3]", 0.6),
+    (lambda: Smoothed([0.7, 0, 0.7, 0.7]), "observation_lag[0,2,3]", 0.7),
 ]
 
 
@@ -40,6 +59,25 @@ def test_names_faults_of_actuators_and_sensors(make, name, value):
     diagnosis = diagnosed(make(), Puck(), noise=0.001)
     assert named(diagnosis) == {name: approx(value, rel=0.03)}
     assert diagnosis.trusted
+
+
+def test_a_fault_that_several_sensors_share_is_one_sentence():
+    diagnosis = diagnosed(Smoothed([0.7, 0, 0.7, 0.7]), Puck(), steps=60)
+    assert str(diagnosis).startswith("Each of observations 0, 2 and 3 is smoothed, keeping 0.70 of its last")
+    assert diagnosis.sensors.lag == approx([0.7, 0, 0.7, 0.7], abs=0.01)
+
+
+def test_commands_that_are_lost_at_random():
+    rng = np.random.default_rng(0)
+    real = Remembering(lambda last, action, time: last if time and rng.random() < 0.3 else action)
+    episodes = episodes_of(real, 200)
+    diagnosis = gr.diagnose(episodes=episodes[:-1], env_before=Puck())
+    for found in (diagnosis, gr.diagnose(episodes=episodes, env_before=Puck(), previous=diagnosis)):
+        (change,) = found.changes
+        assert change.name == "action_loss" and change.interval[0] < 0.3 < change.interval[1] < 0.45
+        assert found.trusted
+    again = gr.diagnose(episodes=episodes_of(diagnosis.twin(), 200), env_before=Puck())
+    assert named(again) == {"action_loss": approx(0.3, abs=0.1)}
 
 
 def test_gives_the_faults_as_arrays():

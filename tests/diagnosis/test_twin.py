@@ -8,7 +8,7 @@ from gymnasium.utils.env_checker import check_env
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from pytest import approx
-from simulators import Puck, Tampered, diagnosed, episodes_of
+from simulators import Puck, Remembering, Smoothed, Tampered, diagnosed, episodes_of
 
 from gym_restructure.diagnosis import Actuators
 from gym_restructure.diagnosis.interface import ActuatorState
@@ -17,6 +17,8 @@ from gym_restructure.experiments.benchmark import changes
 REAL = {
     "knob": lambda: Puck(wind=(0, 0.5)),
     "lag and bias": lambda: changes.bias_sensor(changes.LagActions(Puck(), 0.5), 2, 0.3),
+    "smoothed": lambda: Smoothed([0, 0, 0.7, 0]),
+    "held": lambda: Remembering(lambda last, action, time: last if time % 4 else action),
     "condition": lambda: Tampered(Puck(), act=lambda obs, action: action * (0.2 if action[0] > 0 else 1)),
 }
 
@@ -79,6 +81,8 @@ def test_traces_show_the_twin_closer_than_the_old_env():
 def test_actuators_give_the_same_step_by_step_as_all_at_once(seed):
     rng, space = np.random.default_rng(seed), gym.spaces.Box(-1, 1, (3,), np.float64)
     actuators = Actuators(rng.permutation(3), rng.integers(0, 5, 3), *rng.uniform(0, 0.6, (7, 3)))
+    actuators.backlash, actuators.crosstalk = rng.uniform(0, 0.3, 3), rng.uniform(-1, 1, (3, 3))
+    actuators.hold = rng.integers(1, 7, 3)
     lengths = rng.integers(1, 12, 3)
     actions, stepped = rng.uniform(-1, 1, (lengths.sum(), 3)), []
     for run in np.split(actions, np.cumsum(lengths)[:-1]):

@@ -84,6 +84,25 @@ def test_the_old_policy_sees_what_the_sensors_should_read(order, scale, bias):
     assert policy.predict(sensors.reading(true))[0] == pytest.approx(true, abs=0.05)
 
 
+@given(st.permutations(range(3)), three(0.3, 2), three(0, 0.9))
+def test_the_old_policy_sees_through_smoothed_sensors(order, scale, lag):
+    sensors, reading, state = Sensors(np.array(order), scale, np.zeros(3), lag), None, None
+    policy = FixedPolicy(lambda obs: obs, undo_sensors(sensors), Describer(BOX, BOX))
+    for true in np.random.default_rng(0).uniform(-1, 1, (5, 3)):
+        reading = sensors.reading(true, reading)
+        seen, state = policy.predict(reading, state)
+        assert seen == pytest.approx(true, abs=0.05)
+
+
+@given(st.permutations(range(3)), three(-0.6, 0.6))
+def test_crosstalk_is_undone(wiring, shares):
+    actuators, meant = Actuators.of(BOX, {}), np.array([0.3, -1.0, 0.7])
+    actuators.wiring, actuators.crosstalk = np.array(wiring), np.roll(np.diag(shares), 1, axis=1)
+    log = Log(lambda obs: obs, Describer(BOX, BOX), Objective(), 1, 0)
+    command, _ = FixedPolicy(lambda obs: obs, undo_actuators(actuators, log), log.describer).predict(meant)
+    assert ActuatorState(BOX).step(actuators, command) == pytest.approx(meant, abs=0.01)
+
+
 def test_a_reversed_motor_is_undone_after_one_episode_and_free_steps_are_apart():
     env, simulator = (
         Counted(TransformAction(Plane(continuous=True), lambda a: a * [1, -1], None)),

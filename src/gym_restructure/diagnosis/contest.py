@@ -9,6 +9,7 @@ from gym_restructure.core.situations import Describer
 from gym_restructure.diagnosis.attributes import Floats
 from gym_restructure.diagnosis.conditions import learn_condition
 from gym_restructure.diagnosis.fitting import BLOCK, Fit, Misfit, advantage
+from gym_restructure.diagnosis.interface import places, shared, siblings
 from gym_restructure.diagnosis.knobs import Knob, Values, without
 from gym_restructure.diagnosis.noise import OUTLIER
 from gym_restructure.diagnosis.replay import Replay
@@ -24,6 +25,8 @@ FITTED_ROWS = 120
 _SHORTLIST, _FINALISTS = 7, 3
 _LEAST_FOR_CONDITION = 3
 _PURITY = 0.9
+_LEAST_GROUP = 3
+"""Fewer motors or sensors with the same fault are named one by one."""
 
 
 class Winner(NamedTuple):
@@ -125,6 +128,28 @@ class Contest:
         ]
         for form in [*knob.forms, *stand_ins]:
             yield form, without(values, knob) | {form: values[knob]}
+        if group := self._group(knob, values):
+            yield group, without(values, knob) | {group: values[knob]}
+
+    def _group(self, knob: Knob, values: Values) -> Knob | None:
+        """The same fault in other motors or sensors: each joins or leaves where that plainly helps."""
+        others = without(values, knob)
+        family = [each for each in siblings(knob, self._knobs) if each not in others]
+        if len(family) <= _LEAST_GROUP:
+            return None
+
+        def cost(members: set[Knob]) -> float:
+            self._objective.replay.simulator.check_time()
+            return self._objective.cost(others | dict.fromkeys(members, values[knob]), self._fitted)
+
+        first = members = set(family) if places(knob) is None else {knob}
+        least = cost(members)
+        for each in family * 2:  # One that was judged early may have been making up for a later one.
+            if (toggled := cost(members ^ {each})) < least - LEAST_NATS:
+                members, least = members ^ {each}, toggled
+        if members == first or len(members) < _LEAST_GROUP:
+            return None
+        return shared([each for each in family if each in members])
 
     def _conditional(
         self, hypotheses: dict[Knob, dict[Knob, Any]], plain: dict[Knob, Fit]

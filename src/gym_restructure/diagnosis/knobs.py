@@ -33,7 +33,7 @@ class Knob:
         scale: How it is fitted: by slopes on a "log" or "linear" scale; by search, if its effect comes in
             "steps" or it is "whole"; or as a "choice" among the probes.
         unit: The size of a large change, on any scale but "log".
-        part: What it belongs to.
+        part: What it belongs to. The "link" carries each action to the actuators.
         setter: Sets a knob of the simulator.
         target: The field of `Actuators` or `Sensors` that it is, or acts like, and the index there.
         sentence: Says the change, given `before`, `after`, `ratio`, `difference` and the plural ending `s`.
@@ -53,7 +53,7 @@ class Knob:
     unit: float = field(default=1.0, compare=False)
     low: float = field(default=-math.inf, compare=False)
     high: float = field(default=math.inf, compare=False)
-    part: Literal["simulator", "actuators", "sensors"] = field(default="simulator", compare=False)
+    part: Literal["simulator", "link", "actuators", "sensors"] = field(default="simulator", compare=False)
     setter: Setter | None = field(default=None, compare=False)
     target: tuple[str, Any] = field(default=("", None), compare=False)
     sentence: str = field(default="", compare=False)

@@ -18,6 +18,7 @@ from gym_restructure.diagnosis.attributes import Floats
 from gym_restructure.diagnosis.effects import EffectLearner
 from gym_restructure.diagnosis.endings import by_rules_alone, evidence_of, match_endings
 from gym_restructure.diagnosis.findings import OUT_OF_TIME, TRUSTED_BELOW, Findings
+from gym_restructure.diagnosis.interface import ACTION_LOSS
 from gym_restructure.diagnosis.noise import SOME_ERROR
 from gym_restructure.diagnosis.replay import Replay
 from gym_restructure.diagnosis.residual import learn_residual, step_inputs
@@ -43,10 +44,12 @@ def diagnose_measured(
         search.adopt({})
     chance: list[Callable[[], None]] = [search.add_nuisance, search.add_chance]
     stages = chance * any(knob.adds_chance for knob in earlier)
+    stages += [search.add_losses] * (ACTION_LOSS in earlier)
     stages += [
         search.grow,
         search.grow_otherwise,
         search.settle,
+        search.add_losses,
         *chance,
         partial(match_endings, search, check),
     ]

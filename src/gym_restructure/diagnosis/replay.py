@@ -8,7 +8,7 @@ from gymnasium import spaces
 
 from gym_restructure.diagnosis.attributes import Floats, Path, layers, write
 from gym_restructure.diagnosis.conditions import Condition
-from gym_restructure.diagnosis.interface import OBSERVATION_DELAY, Actuators, Sensors
+from gym_restructure.diagnosis.interface import ACTION_LOSS, OBSERVATION_DELAY, Actuators, Sensors
 from gym_restructure.diagnosis.knobs import Values
 from gym_restructure.diagnosis.simulator import Simulator, as_action
 from gym_restructure.diagnosis.state import Snapshot
@@ -32,6 +32,7 @@ class Replay:
         endings: Whether the simulator ended the episode at each step, when it last followed the log.
         touching: Whether a Box2D body was then in contact with anything.
         nuisance: For hidden numbers that no snapshot holds, their fitted value at each row.
+        received: The history of actions, with each that was lost replaced by the one before.
     """
 
     def __init__(self, simulator: Simulator, steps: RealSteps, seed: int) -> None:
@@ -45,6 +46,7 @@ class Replay:
         self._predictions: dict[Any, Floats] = {}
         self._starts: dict[Any, Snapshot] = {}
         self.nuisance: dict[Path, Floats] = {}
+        self.received = steps.history
 
     def hold(self, nuisance: dict[Path, Floats]) -> None:
         self.nuisance, self._predictions = nuisance, {}
@@ -85,7 +87,7 @@ class Replay:
         is_box = isinstance(space, spaces.Box)
         result: Any = np.empty((len(steps), steps.history.shape[1])) if is_box else [None] * len(steps)  # type: ignore[union-attr]
         for active, rows in self._regimes(values, self.rows):
-            actions = steps.history
+            actions = self.received if ACTION_LOSS in values else steps.history
             if _key(active, "actuators"):
                 actions = Actuators.of(space, active).executed(space, actions, steps.ages)
             if is_box:
@@ -161,7 +163,7 @@ class Replay:
         """The state that a row starts from, given what `values` say of the sensors."""
         key = _key(values, "sensors"), row
         if key not in self._starts:
-            target = Sensors.of(self._size, values).corrected(self.steps.before[row])
+            target = Sensors.of(self._size, values).corrected(self.steps.before[row], self.steps.earlier[row])
             self._starts[key] = self.simulator.placed(self._carried[row], target)
         return self._starts[key]
 
@@ -189,6 +191,9 @@ class Replay:
         simulator, steps = self.simulator, self.steps
         actions = self.executed(values) if actions is None else actions
         result = np.full((len(rows), self._size + 2), np.nan)
+        earlier, before = steps.earlier[rows], steps.before[rows]
+        if noise is not None:
+            earlier, before = earlier + np.roll(noise, 1, axis=0), before + noise
         if len(self._predictions) * self._size > _REMEMBERED_NUMBERS:
             self._predictions, self._starts = {}, {}
         for active, part in self._regimes(values, rows):
@@ -204,14 +209,14 @@ class Replay:
                 if noise is None:
                     start = self.start(active, row)
                 else:
-                    target = sensors.corrected(steps.before[row] + noise[index])
+                    target = sensors.corrected(before[index], earlier[index])
                     start = simulator.placed(self._carried[row], target)
                 result[index] = outputs = self._step(start, actions[row], row, draw)
                 if noise is None:
                     self._predictions[key] = outputs
                 # An ending may leave marks that no snapshot covers.
                 is_tuned = outputs[-1] == 0
-            result[part, :-2] = sensors.reading(result[part, :-2])
+            result[part, :-2] = sensors.reading(result[part, :-2], before[part])
         return result
 
     def errors(self, values: Values, rows: Rows, draws: int | None = None, actions: Any = None) -> Floats:

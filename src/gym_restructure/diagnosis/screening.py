@@ -57,7 +57,8 @@ def _likely_swaps(replay: Replay, values: Values) -> Iterator[Knob]:
     if not 1 < size <= _MAX_SWAPPED_SENSORS:
         return
     rows, sensors = evenly(replay.rows, 100), Sensors.of(size, values)
-    before, after = (np.nan_to_num(sensors.corrected(side[rows])) for side in (steps.before, steps.after))
+    sides = (steps.before, steps.earlier), (steps.after, steps.before)
+    before, after = (np.nan_to_num(sensors.corrected(side[rows], last[rows])) for side, last in sides)
     runs = [np.array([simulator.vector(each) for each in episode.observations]) for episode in simulator.free]
     inputs = np.concatenate([run[:-1] for run in runs])
     changes = np.concatenate([np.diff(run, axis=0) for run in runs])

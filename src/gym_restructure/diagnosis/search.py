@@ -20,7 +20,9 @@ from gym_restructure.diagnosis.contest import (
 from gym_restructure.diagnosis.effects import Flags
 from gym_restructure.diagnosis.findings import MAX_CHANGES
 from gym_restructure.diagnosis.fitting import Misfit
+from gym_restructure.diagnosis.interface import ACTION_LOSS
 from gym_restructure.diagnosis.knobs import Knob, Values, without
+from gym_restructure.diagnosis.losses import lost_commands
 from gym_restructure.diagnosis.noise import AT_FLOOR, OUTLIER, SOME_ERROR, excess, noise_floor, sensor_noise
 from gym_restructure.diagnosis.nuisance import drawn_state, flag_with_nuisance
 from gym_restructure.diagnosis.replay import Replay
@@ -32,6 +34,7 @@ from gym_restructure.diagnosis.steps import Rows, evenly
 _SCREENED_ROWS = 28
 _RARE = 0.03
 """So small a share of mispredicted steps is to be expected of contacts."""
+_SELDOM = 0.15
 _WEAK = 0.85
 """A knob is weak if it leaves more than this share of the error. Two such in a row end the search."""
 _NOISE_MARGIN = 1.5
@@ -135,14 +138,9 @@ class Search:
             _RARE
             + _NOISE_MARGIN * (np.abs(self.floor.errors / self.floor.spreads).max(axis=1) > OUTLIER).mean()
         )
-        if self.values and wrong.mean() < rare + _RARE:
-            # The steps on which the state is least known are the last to be predicted well.
-            usual = residuals[~wrong]
-            if (
-                excess(usual, usual, np.ones(1)) < SOME_ERROR / 2
-                and self.excess(self.path[0]) > 10 * SOME_ERROR
-            ):
-                return True
+        # The steps on which the state is least known are the last to be predicted well.
+        if self._errs_in_under(rare + _RARE) and self.excess(self.path[0]) > 10 * SOME_ERROR:
+            return True
         offsets = np.abs(residuals.clip(-OUTLIER, OUTLIER).mean(axis=0))
         most_offset = max(0.2, 3 / np.sqrt(len(residuals)))
         if self._is_in_contact:
@@ -153,6 +151,18 @@ class Search:
             and wrong.mean() < rare
             and offsets.max() < most_offset
         )
+
+    def _errs_in_under(self, share: float) -> bool:
+        """Whether there are changes, and they leave only noise in all but this share of the steps."""
+        if not self.values or (wrong := self.mispredicted).mean() >= share:
+            return False
+        usual = self.residuals[~wrong]
+        return excess(usual, usual, np.ones(1)) < SOME_ERROR / 2
+
+    @property
+    def _may_err_everywhere(self) -> bool:
+        """A stand-in, a hidden phase and chance all spoil most steps, and take long to look for."""
+        return not (self.is_at_floor or self._errs_in_under(_SELDOM) or self.replay.nuisance)
 
     def excess(self, stage: Stage) -> float:
         own, by_noise = (
@@ -180,7 +190,7 @@ class Search:
 
         That one may only have stood in for two, and then no further knob can make up the difference.
         """
-        if len(self.path) < 2 or self.is_at_floor or self.replay.touching.any() or self.replay.nuisance:
+        if len(self.path) < 2 or not self._may_err_everywhere or self.replay.touching.any():
             return
         path, knobs, left = list(self.path), self._knobs, self.excess(self.path[-1])
         self._knobs = [knob for knob in knobs if knob not in path[1].values]
@@ -254,10 +264,28 @@ class Search:
         second = Contest(lenient, self.values, self._knobs, self._describer).winner(telling, thorough=True)
         return second if left(second) < _WEAK * left(first) else first
 
+    def add_losses(self) -> None:
+        """Put the errors down to commands that were lost, if that explains most of them."""
+        replay, stage = self.replay, self.path[-1]
+        if self.is_at_floor or ACTION_LOSS in stage.values or (left := self.excess(stage)) < SOME_ERROR:
+            return
+        # A knob may have been standing in for the losses, and a fault of the actuators most easily.
+        others = {
+            knob: value
+            for knob, value in stage.values.items()
+            if knob.part != "actuators" and self.is_consistent(knob)
+        }
+        if (losses := lost_commands(self.objective, others)) is None:
+            return
+        replay.received, values = losses.history, others | {ACTION_LOSS: losses.chance}
+        if self.excess(Stage({}, replay.errors(values, replay.rows))) < _NUISANCE_LEAVES * left:
+            self.variances[ACTION_LOSS] = losses.variance
+            self.adopt(values)
+
     def add_nuisance(self) -> None:
         """Put the errors down to a flag with hidden state of its own, if that leaves little of them."""
         replay = self.replay
-        if self.is_at_floor or replay.nuisance or (left := self.excess(self.path[-1])) < SOME_ERROR:
+        if not self._may_err_everywhere or (left := self.excess(self.path[-1])) < SOME_ERROR:
             return
         flags = [knob for knob in replay.simulator.knobs if knob.is_flag and knob not in self.values]
         for flag in [flag for flag in flags if drawn_state(replay.simulator, {flag: not flag.before})]:
@@ -274,20 +302,20 @@ class Search:
                 if fit is None:
                     replay.hold({})
             if fit is not None:
-                self.variances = fit.variances
+                self.variances |= fit.variances
                 self.adopt(sound | fit.values)
                 return
 
     def add_chance(self) -> None:
         """Put the errors down to a knob of chance, unless they can be predicted from the state."""
         stage, replay, spreads = self.path[-1], self.replay, self.floor.spreads
-        if self.is_at_floor or replay.nuisance or self.excess(stage) < SOME_ERROR:
+        if not self._may_err_everywhere or self.excess(stage) < SOME_ERROR:
             return
         if (fit := chance_knobs(replay, stage.values, stage.errors, spreads)) is None:
             return
         learned = learn_residual(step_inputs(replay.steps), stage.errors, spreads)
         if learned is None or self.excess(Stage({}, learned[1])) > self.excess(stage) / 2:
-            self.variances = fit.variances
+            self.variances |= fit.variances
             self.adopt(stage.values | fit.values)
             if self.objective.scales(self.residuals).max() > _CHANCE_FLOOR:
                 self._go_back_to(len(self.path) - 2)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gym_restructure.diagnosis.attributes import Floats
-from gym_restructure.diagnosis.interface import OBSERVATION_DELAY, Sensors
+from gym_restructure.diagnosis.interface import OBSERVATION_DELAY, Sensors, places
 from gym_restructure.diagnosis.knobs import Values
 from gym_restructure.diagnosis.simulator import Simulator
 from gym_restructure.diagnosis.steps import RealSteps
@@ -54,10 +54,11 @@ def moved_starts(simulator: Simulator, steps: RealSteps, values: Values, noise: 
     observer, outside = simulator.placer.observer, _is_outside(real, old, noise)
     settable = {*observer.channels.tolist(), *(channel for _, *pair in observer.angles for channel in pair)}
     # A bias that was fitted a little wrongly would show here too.
-    faulty = {knob.target[1] for knob in values if knob.part == "sensors"}
+    sensors = [knob for knob in values if knob.part == "sensors"]
+    faulty = {index for knob in sensors for index in places(knob) or range(len(noise))}
     moved = []
     for index in np.flatnonzero(outside.mean(axis=0) >= 1 / 3).tolist():
-        if (index in settable or simulator.set_state) and not faulty & {index, None}:
+        if (index in settable or simulator.set_state) and index not in faulty:
             spreads = real[:, index].std(), old[:, index].std()
             stretch = spreads[0] / spreads[1] if len(real) >= _ENOUGH_FOR_SPREAD and spreads[1] else 1.0
             moved.append(

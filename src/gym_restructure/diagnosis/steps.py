@@ -1,5 +1,6 @@
 """Episodes as arrays of transitions: checked, and thinned if they are many."""
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -10,6 +11,7 @@ from numpy.typing import NDArray
 from gym_restructure.core.episodes import Episode
 from gym_restructure.core.spaces import Components
 from gym_restructure.diagnosis.attributes import Floats
+from gym_restructure.diagnosis.interface import MAX_HOLD
 
 Rows = NDArray[np.int64]
 
@@ -17,6 +19,8 @@ WINDOW = 40
 """Of a long log, runs of this many steps are used."""
 _HISTORY = 64
 """Actions before a run that are kept, since a delay or a lag remembers them."""
+_PERIOD = math.lcm(*range(1, MAX_HOLD + 1))
+"""They begin at a multiple of this, where every held command is renewed."""
 
 
 class StepRange(NamedTuple):
@@ -33,6 +37,7 @@ class RealSteps:
     Attributes:
         runs: The stretches of episodes that the rows come from, in order.
         before, after: Observations as vectors.
+        earlier: The one before `before`, or the same at an episode's start.
         observations, next_observations, actions: The same as the env and the policy gave them.
         rewards: NaN where the log has none.
         times: How many steps into its episode each one is.
@@ -53,6 +58,7 @@ class RealSteps:
         self.observations: list[Any] = []
         self.next_observations: list[Any] = []
         self.actions: list[Any] = []
+        earlier: list[Any] = []
         history: list[Any] = []
         ages: list[int] = []
         positions: list[int] = []
@@ -62,7 +68,8 @@ class RealSteps:
             self.observations += list(episode.observations[first:last])
             self.next_observations += list(episode.observations[first + 1 : last + 1])
             self.actions += list(episode.actions[first:last])
-            start = max(first - _HISTORY, 0)
+            earlier += [episode.observations[max(step - 1, 0)] for step in range(first, last)]
+            start = max(first - _HISTORY, 0) // _PERIOD * _PERIOD
             positions += range(len(history) + first - start, len(history) + last - start)
             history += list(episode.actions[start:last])
             ages += range(last - start)
@@ -72,9 +79,9 @@ class RealSteps:
             )
             ends += [episode.terminated and step == len(episode) - 1 for step in range(first, last)]
         components = Components(observation_space)
-        self.before, self.after = (
+        self.earlier, self.before, self.after = (
             np.array([components.vector(each) for each in side])
-            for side in (self.observations, self.next_observations)
+            for side in (earlier, self.observations, self.next_observations)
         )
         self.rewards, self.terminated = np.array(rewards, dtype=float), np.array(ends, dtype=bool)
         self.times = np.array(times)

@@ -11,12 +11,14 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
+from gym_restructure.core.spaces import copied
 from gym_restructure.descriptions import offered_description
 from gym_restructure.diagnosis.attributes import Floats, layers
 from gym_restructure.diagnosis.copying import Blueprint
 from gym_restructure.diagnosis.effects import Effect
 from gym_restructure.diagnosis.findings import Findings
 from gym_restructure.diagnosis.interface import (
+    ACTION_LOSS,
     OBSERVATION_DELAY,
     Actuators,
     ActuatorState,
@@ -130,12 +132,13 @@ class Twin(gym.Env[Any, Any]):
         self._holding: list[Any] = []
         self._has_actuators = any(knob.part == "actuators" for knob in values)
         self._has_sensors = any(knob.part == "sensors" for knob in values)
+        self._loss = values.get(ACTION_LOSS, 0.0)
         self._apply()
         more = (
             self._plan.findings.effects or self._plan.findings.residual or self._conditions or self._lateness
         )
         self._is_plain = not (
-            more or self._has_actuators or self._has_sensors or self._sensor_noise is not None
+            more or self._loss or self._has_actuators or self._has_sensors or self._sensor_noise is not None
         )
 
     def _apply(self) -> None:
@@ -174,6 +177,8 @@ class Twin(gym.Env[Any, Any]):
         self._on_the_way = deque(deepcopy(self._true) for _ in range(self._lateness))
         self._motors = ActuatorState(self.action_space) if self._has_actuators else None
         self._last_action = resting_action(self.action_space) if self._plan.findings.residual else None
+        self._received: Any = None
+        self._reading: Floats | None = None
         self._observation = self._sensed(self._true)
         return self._observation, info
 
@@ -185,7 +190,9 @@ class Twin(gym.Env[Any, Any]):
         before = self._observation
         if self._conditions:
             self._switch([condition for condition in self._conditions if condition(before, action)])
-        executed = action if self._motors is None else self._motors.step(self._actuators, action)
+        executed = self._unless_lost(action) if self._loss else action
+        if self._motors is not None:
+            executed = self._motors.step(self._actuators, executed)
         true, reward, terminated, truncated, info = self._moved(before, action, executed)
         if (residual := self._plan.findings.residual) is not None:
             vector = self._plan.placer.vector
@@ -209,6 +216,11 @@ class Twin(gym.Env[Any, Any]):
                     terminated, info = not terminated, info | effect.info
                     reward = reward if effect.reward is None else effect.reward
         return self._observation, reward, terminated, truncated, info
+
+    def _unless_lost(self, action: Any) -> Any:
+        if self._received is None or self._chance.random() >= self._loss:
+            self._received = copied(action)
+        return self._received
 
     def _switch(self, holding: list[Any]) -> None:
         if holding != self._holding and self._state is not None:
@@ -274,8 +286,8 @@ class Twin(gym.Env[Any, Any]):
         )
 
     def _nudged(self, true: Any, correction: Floats) -> Any:
-        reading = self._sensors.reading(self._plan.placer.vector(true))
-        return self._placed(true, self._sensors.corrected(reading + correction))
+        reading = self._sensors.reading(self._plan.placer.vector(true), self._reading)
+        return self._placed(true, self._sensors.corrected(reading + correction, self._reading))
 
     def _placed(self, true: Any, target: Floats) -> Any:
         """Move the simulator from the observation `true` to `target`, and return that as an observation."""
@@ -291,9 +303,9 @@ class Twin(gym.Env[Any, Any]):
     def _sensed(self, true: Any) -> Any:
         if not self._has_sensors and self._sensor_noise is None:
             return true
-        reading = self._sensors.reading(self._plan.placer.vector(true))
+        self._reading = reading = self._sensors.reading(self._plan.placer.vector(true), self._reading)
         if self._sensor_noise is not None:
-            reading += self._sensor_noise * self._chance.standard_normal(len(reading))
+            reading = reading + self._sensor_noise * self._chance.standard_normal(len(reading))
         return element_from(self.observation_space, true, reading)
 
     def render(self) -> Any:

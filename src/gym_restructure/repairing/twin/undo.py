@@ -3,7 +3,15 @@
 import numpy as np
 
 from gym_restructure.diagnosis import Actuators, Sensors
-from gym_restructure.fixes import NO_FIX, ActionCorrection, Adjustment, Fix, ObservationCorrection, chain
+from gym_restructure.fixes import (
+    NO_FIX,
+    ActionCorrection,
+    Adjustment,
+    Fix,
+    ObservationCorrection,
+    Residual,
+    chain,
+)
 from gym_restructure.repairing import constants
 from gym_restructure.repairing.log import Log
 from gym_restructure.repairing.models.threshold_rules import Columns
@@ -14,18 +22,20 @@ def _rounded(kind: str, place: int, value: float) -> Adjustment:
 
 
 def undo_sensors(sensors: Sensors) -> Fix:
-    """Invert `reading = scale * observation[order] + bias`. A stuck sensor is left as it is."""
+    """Invert each sensor's order, lag, scale and bias. A stuck sensor is left as it is."""
     adjustments = []
-    for reading, place in enumerate(sensors.order):
+    lags = np.broadcast_to(sensors.lag, sensors.order.shape)
+    for reading, (place, lag) in enumerate(zip(sensors.order, lags, strict=True)):
         adjustments.append(Adjustment("source", int(place), float(reading)))
         if abs(scale := sensors.scale[reading]) >= constants.DEAD_GAIN:
+            adjustments.append(_rounded("lead", place, lag / (1 - lag)))
             adjustments.append(_rounded("gain", place, 1 / scale))
             adjustments.append(_rounded("offset", place, -sensors.bias[reading] / scale))
     return chain(ObservationCorrection().adjusted(*adjustments))
 
 
 def undo_actuators(actuators: Actuators, log: Log) -> Fix:
-    """Invert each motor's wiring, dead band, lag, gain and offset. A dead motor is left as it is."""
+    """Invert crosstalk, wiring, dead band, lag, gain and offset. A dead motor is left as it is."""
     wiring = actuators.wiring.tolist()
     if not log.actions.is_continuous:
         if wiring == sorted(set(wiring)):
@@ -48,4 +58,12 @@ def undo_actuators(actuators: Actuators, log: Log) -> Fix:
                 "least": 1.05 * actuators.cutoff[motor],
             }
             adjustments += [_rounded(kind, place, value) for kind, value in values.items()]
-    return chain(ActionCorrection().adjusted(*adjustments))
+    return chain(ActionCorrection().adjusted(*adjustments), _unmixing(actuators))
+
+
+def _unmixing(actuators: Actuators) -> Fix:
+    if not actuators.crosstalk.any():
+        return NO_FIX
+    same = np.eye(len(actuators.crosstalk))
+    weights = np.linalg.pinv(same + actuators.crosstalk, rtol=constants.DEAD_GAIN) - same
+    return Residual((), np.pad(weights.round(3), ((0, 0), (0, 1))))
