@@ -97,6 +97,11 @@ def test_finds_arguments_attributes_and_fields_with_no_list():
     assert Rover.wheels == Wheels() and Puck.DRAG == 0.5
 
 
+def test_a_token_value_may_grow_by_hundreds_of_times():
+    real, simulator = (changes.set_attributes(Puck(), DRAG=drag) for drag in (3.0, 0.01))
+    assert named(diagnosed(real, simulator, steps=60)) == {"DRAG": approx(3, rel=0.01)}
+
+
 def test_a_constant_of_the_module_changes_in_the_twin_alone(monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(simulators, "PUSH", 5.0)

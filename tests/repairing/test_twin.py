@@ -40,7 +40,10 @@ from gym_restructure.fixes import NO_FIX, FixedPolicy, Predictor
 from gym_restructure.repairing import constants
 from gym_restructure.repairing.log import Log
 from gym_restructure.repairing.models.gradient import ResidualLearner
+from gym_restructure.repairing.proposers import PROPOSERS
+from gym_restructure.repairing.protocol import Proposal
 from gym_restructure.repairing.twin import fitter, ladder
+from gym_restructure.repairing.twin.proposer import TwinProposer
 from gym_restructure.repairing.twin.train import train
 from gym_restructure.repairing.twin.trials import TwinTrials
 from gym_restructure.repairing.twin.undo import undo_actuators, undo_sensors
@@ -151,6 +154,23 @@ def test_a_misleading_simulator_leaves_the_other_searches_their_turn():
     env, simulator = lake(["SFFF", "FFFF", "HFFF", "FFFG"]), lake(["SHFF", "FHFF", "FHFF", "FFFG"])
     result = gr.repair(down_then_right, env, env_before=simulator, free_budget=30_000, seed=0)
     assert outcomes(result.policy, env, episodes=1).all()
+
+
+def test_a_twin_that_saw_no_harm_at_first_has_its_say_after_the_old_policy_fails(monkeypatch):
+    turns = []
+
+    def twin(self, log):
+        yield Proposal(NO_FIX)
+        turns.append("twin")
+
+    def rival(log):
+        turns.append("rival")
+        yield from ()
+
+    monkeypatch.setattr(TwinProposer, "__call__", twin)
+    monkeypatch.setitem(PROPOSERS, "corrections", rival)
+    repair_with(["corrections"], centring, Cart(slope=2), 400, env_before=Cart())
+    assert turns == ["twin", "rival"]
 
 
 def test_a_fix_that_the_twin_expects_to_harm_is_never_played():

@@ -11,8 +11,12 @@ if TYPE_CHECKING:
     from gym_restructure.diagnosis.conditions import Condition
 
 Undo = Callable[[], Any]
-WIDEST_FACTOR = 50.0
-"""A positive parameter is searched from this many times smaller to this many times larger."""
+WIDEST_FACTOR = 1000.0
+"""A positive parameter is searched from this many times smaller to this many times larger.
+
+A simulator often has a token value, such as a damping of 0.1, for what a worn robot has plenty of.
+"""
+_MOST_UNITS = 50.0
 
 
 class Setter(Protocol):
@@ -84,7 +88,7 @@ class Knob:
             limit = math.log(WIDEST_FACTOR)
             value = self.before * math.exp(min(max(position, -limit), limit))
         else:
-            value = self.before + self.unit * min(max(position, -WIDEST_FACTOR), WIDEST_FACTOR)
+            value = self.before + self.unit * min(max(position, -_MOST_UNITS), _MOST_UNITS)
         value = min(max(float(value), self.low), self.high)
         return round(value) if self.scale == "whole" else value
 

@@ -62,7 +62,7 @@ class Race:
         twin = self._bidders[0] if self._bidders and is_first_run and self._winner is None else None
         if twin is not None and twin.name == TWIN:
             # A few steps may be enough for a diagnosis, so it need not wait for a whole episode.
-            while not isinstance(twin.reply, Candidate) and twin in self._bidders:
+            while self._winner is None and self._has_yet_to_try(twin):
                 yield from self._turn(twin)
         if self._winner is None and (not verifier.old.episodes or verifier.is_on_track(verifier.old)):
             yield from self._challenge(verifier.old)
@@ -81,6 +81,11 @@ class Race:
             yield from self._compare(winner)
         if self.log.refit is not None and self.log.trials:
             self.log.refit()
+
+    def _has_yet_to_try(self, twin: _Bidder) -> bool:
+        """The first few steps may not show the change. Then the twin gets to see the old policy fail."""
+        has_tried = isinstance(twin.reply, Candidate) and bool(twin.reply.fix)
+        return not has_tried and twin in self._bidders and twin.wakes_at <= self.log.steps
 
     def add_logged(self, episode: Episode, succeeded: bool | None = None) -> Trial:
         """Take in an episode that nobody asked for. It guides the search, and goes into no test."""
