@@ -1,3 +1,4 @@
+import gc
 import os
 
 from hypothesis import settings
@@ -10,3 +11,9 @@ os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    """Spare the garbage collector the millions of objects that torch and the other imports made."""
+    gc.freeze()
+    gc.set_threshold(50_000)

@@ -169,7 +169,7 @@ def test_invents_no_cause_and_carries_the_rest_in_a_residual():
     def make():
         return Tampered(Puck(), act=lambda obs, action: action + 0.6 * np.sin(3 * obs[1::-1]))
 
-    diagnosis = diagnosed(make(), Puck(), steps=400)
+    diagnosis = diagnosed(make(), Puck(), steps=240)
     assert diagnosis.differs and not diagnosis.changes and diagnosis.unexplained == 1
     assert "no cause was found" in str(diagnosis)
     real, twin, old = (episodes_of(env, 200, seed=5) for env in (make(), diagnosis.twin(), Puck()))

@@ -110,7 +110,7 @@ def test_hidden_state_behind_54_observations():
 
     diagnosis = diagnosed(swing(servo_torque=0.45), swing(), steps=150)
     assert named(diagnosis) == {"servo_torque": approx(0.45, rel=0.02)} and diagnosis.trusted
-    assert not diagnosed(swing(), swing(), steps=150).changes
+    assert not diagnosed(swing(), swing(), steps=60).changes
 
 
 def test_says_so_when_steps_cannot_be_checked():

@@ -50,7 +50,7 @@ def test_the_landers_wind_from_seeds():
 
 
 def test_a_phase_is_fitted_for_each_episode_of_hardware():
-    diagnosis = diagnosed(Sailing(True, 2.0), Sailing(), noise=0.001)
+    diagnosis = diagnosed(Sailing(True, 2.0), Sailing(), 120, noise=0.001)
     assert named(diagnosis) == {"has_swell": True, "height": approx(2, rel=0.05)} and diagnosis.trusted
     twin = diagnosis.twin()
     pushes = [twin.reset(seed=seed) and twin.step(np.zeros(2))[0][2] for seed in range(50)]

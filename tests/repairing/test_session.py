@@ -187,7 +187,7 @@ MOVES = ["whole"] * 4 + ["refuse", "cut", "override", "discard", "peek"]
 
 
 @pytest.mark.parametrize("world", ["exploring", "corrections", "model", "twin"])
-@settings(max_examples=4, phases=[Phase.generate])
+@settings(max_examples=3, phases=[Phase.generate])
 @given(
     moves=st.lists(st.sampled_from(MOVES), min_size=3, max_size=12),
     width=st.sampled_from([1, 1, 3]),

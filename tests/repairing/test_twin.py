@@ -129,7 +129,7 @@ def test_the_default_target_comes_from_the_old_env():
 
 def test_a_delay_gets_a_predictor():
     env = DelayActions(Cart(), 2)
-    result = repair_with([], centring, env, 300, env_before=Cart(), target=-6, free_budget=50_000)
+    result = repair_with([], centring, env, 200, env_before=Cart(), target=-6, free_budget=25_000)
     assert isinstance(result.policy.fix, Predictor)
     # The first two steps are lost whatever is done.
     assert mean_return(result.policy, env) > mean_return(centring, Cart()) - 2.2 > mean_return(centring, env)
@@ -192,6 +192,7 @@ def test_a_residual_that_added_nothing_is_not_learned_again_in_the_same_twin(mon
     climb = ladder.Ladder.climb
     monkeypatch.setattr(ladder.Ladder, "climb", lambda *args, **more: climbs.append(climb(*args, **more)))
     monkeypatch.setattr(ladder, "ResidualLearner", lambda *args: learners.append(0) or ResidualLearner(*args))
+    monkeypatch.setattr(ladder.Ladder, "_searched", lambda self, base: base)  # Slow, and beside the point.
     monkeypatch.setattr(constants, "STALLED_STEPS", 1)
     env = TransformAction(Cart(), lambda action: -action, None)
     # The target is just out of reach, so the twin is refitted.

@@ -188,7 +188,7 @@ class Sensors:
         return reading if last is None else reading + self.lag * (last - reading)
 
     def corrected(self, reading: Floats, last: Floats | None = None) -> Floats:
-        """Undo `reading`. A sensor that is stuck, with a scale of 0, gives NaN."""
+        """Undo a `reading` that followed `last`. A sensor that is stuck, with a scale of 0, gives NaN."""
         if last is not None:
             reading = reading + self.lag / (1 - self.lag) * (reading - last)
         return ((reading - self.bias) / np.where(self.scale, self.scale, np.nan))[..., np.argsort(self.order)]

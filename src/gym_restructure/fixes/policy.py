@@ -27,6 +27,7 @@ class FixedPolicy:
         self._stacks_actions = self.action_space.shape is not None
         self._guard = Guard(limits, old_policy, fix, describer) if limits else None
         self._own_state: tuple[Any, ...] | None = None
+        self._has_memory = fix.has_memory
         self._is_discrete = isinstance(self.action_space, spaces.Discrete)
         is_plain = self._stacks_actions and not (self._guard or self._old.has_reset)
         space = self.observation_space
@@ -51,7 +52,7 @@ class FixedPolicy:
             deterministic: Whether a gate's new policy acts greedily. The old policy always does.
             action_masks: The legal actions.
         """
-        keeps_state = state is ... and self.fix.has_memory
+        keeps_state = state is ... and self._has_memory
         if state is ...:
             # SB3's usual loop drops the state, and the fix would forget everything at each step.
             state = self._own_state
@@ -94,7 +95,7 @@ class FixedPolicy:
 
         steps = self._steps(observations, masks, deterministic)
         actions, kept, guarded = self.act(steps, memories, guard_states, ask_old)
-        has_state = self.fix.has_memory or old.has_reset or old.is_recurrent
+        has_state = self._has_memory or old.has_reset or old.is_recurrent
         state = tuple(zip(old_states, kept, guarded, strict=True)) if has_state else None
         if keeps_state:
             self._own_state = state
@@ -113,7 +114,7 @@ class FixedPolicy:
 
         steps = self._steps(observation[None], None, deterministic)
         actions, memories = self.fix.apply(steps, [memory], ask_old)
-        has_state = self.fix.has_memory or self._old.is_recurrent
+        has_state = self._has_memory or self._old.is_recurrent
         action = int(actions[0]) if self._is_discrete else actions[0]
         return action, ((old_state, memories[0], None),) if has_state else None
 

@@ -138,6 +138,15 @@ class PreparedRules:
             return bodies, heads
         return None
 
+    @cached_property
+    def _constant_actions(self) -> list[Any]:
+        """For each numeric rule, its action if that is continuous and always the same."""
+        terms = (clause.head.args[1] for clause in self._rules.clauses)  # type: ignore[union-attr]
+        return [
+            self._actions.named(term) if self._actions.is_continuous and is_ground(term) else None
+            for term in terms
+        ]
+
     def _numbers(self, action: Term) -> tuple[Term, ...]:
         actions = self._actions
         if actions.is_continuous:
@@ -191,6 +200,8 @@ class PreparedRules:
         for place, body in enumerate(bodies.clauses):
             if not body.holds(values):
                 continue
+            if (action := self._constant_actions[place]) is not None:
+                return action.copy()
             numbers = [formula(values) for formula in heads[place]]
             if actions.is_continuous:
                 if not math.isfinite(sum(numbers)):
