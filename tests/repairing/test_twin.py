@@ -192,7 +192,8 @@ def test_a_residual_that_added_nothing_is_not_learned_again_in_the_same_twin(mon
     climb = ladder.Ladder.climb
     monkeypatch.setattr(ladder.Ladder, "climb", lambda *args, **more: climbs.append(climb(*args, **more)))
     monkeypatch.setattr(ladder, "ResidualLearner", lambda *args: learners.append(0) or ResidualLearner(*args))
-    monkeypatch.setattr(ladder.Ladder, "_searched", lambda self, base: base)  # Slow, and beside the point.
+    monkeypatch.setattr(constants, "STEPS_BETWEEN_CHECKS", 3000)
+    monkeypatch.setattr(constants, "SEARCH_SHARES", (0.001,) * 3)
     monkeypatch.setattr(constants, "STALLED_STEPS", 1)
     env = TransformAction(Cart(), lambda action: -action, None)
     # The target is just out of reach, so the twin is refitted.

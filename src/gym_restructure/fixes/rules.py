@@ -141,7 +141,7 @@ class PreparedRules:
     @cached_property
     def _constant_actions(self) -> list[Any]:
         """For each numeric rule, its action if that is continuous and always the same."""
-        terms = (clause.head.args[1] for clause in self._rules.clauses)  # type: ignore[union-attr]
+        terms = (clause.head.args[1] for clause in self._rules.clauses)
         return [
             self._actions.named(term) if self._actions.is_continuous and is_ground(term) else None
             for term in terms
