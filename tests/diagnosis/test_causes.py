@@ -21,6 +21,7 @@ from simulators import (
 )
 
 import gym_restructure as gr
+from gym_restructure.diagnosis.search import Search
 from gym_restructure.experiments.benchmark import changes
 
 
@@ -165,11 +166,14 @@ def test_names_nothing_when_nothing_changed(seed):
         assert str(diagnosis).startswith("No change was found")
 
 
-def test_invents_no_cause_and_carries_the_rest_in_a_residual():
+def test_invents_no_cause_and_carries_the_rest_in_a_residual(monkeypatch):
     def make():
         return Tampered(Puck(), act=lambda obs, action: action + 0.6 * np.sin(3 * obs[1::-1]))
 
+    searches, grow = [], Search.grow
+    monkeypatch.setattr(Search, "grow", lambda search: searches.append(grow(search)))
     diagnosis = diagnosed(make(), Puck(), steps=240)
+    assert len(searches) == 1  # Knobs that explain little are no reason to start again.
     assert diagnosis.differs and not diagnosis.changes and diagnosis.unexplained == 1
     assert "no cause was found" in str(diagnosis)
     real, twin, old = (episodes_of(env, 200, seed=5) for env in (make(), diagnosis.twin(), Puck()))

@@ -193,6 +193,8 @@ class Search:
         if len(self.path) < 2 or not self._may_err_everywhere or self.replay.touching.any():
             return
         path, knobs, left = list(self.path), self._knobs, self.excess(self.path[-1])
+        if left > self.excess(path[0]) / 2 and not any(map(self.is_consistent, self.values)):
+            return  # What stands in for two explains much, and the time is needed for other searches.
         self._knobs = [knob for knob in knobs if knob not in path[1].values]
         try:
             self._go_back_to(0)
